@@ -1,7 +1,7 @@
 """The controllers' metrics under knative-gcp's names, beside controller-runtime's."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from prometheus_client import Counter, Histogram
@@ -36,10 +36,13 @@ def _renamed(name: str) -> str:
 class KnativeMetrics:
     """A namespace with objects is resynced, so one that is silent for `lapse` seconds has none."""
 
-    def __init__(self, client: Client, impls: Sequence[Impl], lapse: float) -> None:
+    def __init__(
+        self, client: Client, impls: Sequence[Impl], lapse: float, on_lapse: Callable[[str], None]
+    ) -> None:
         labels = "reconciler", "success", "namespace_name"
         self._impls = impls
         self._lapse = lapse
+        self._on_lapse = on_lapse
         self._heard: dict[str, float] = {}
         self._count = Counter("controller_reconcile_count", "Reconciles", labels, registry=None)
         self._latency = Histogram(
@@ -71,6 +74,7 @@ class KnativeMetrics:
         for namespace, heard in list(self._heard.items()):
             if asyncio.get_running_loop().time() - heard > self._lapse:
                 del self._heard[namespace]
+                self._on_lapse(namespace)
                 for family in (self._count, self._latency):
                     family.remove_by_labels({"namespace_name": namespace})
 

@@ -48,7 +48,7 @@ def add_controllers(manager: Manager, base: Base, constructors: Iterable[Constru
         manager.add(*parts, lease=controllers[0].impl.name)
     impls = [part.impl for part in manager.parts if isinstance(part, Controller)]
     lapse = 3 * base.options.resync_seconds
-    manager.registry.register(KnativeMetrics(manager.client, impls, lapse))
+    manager.registry.register(KnativeMetrics(manager.client, impls, lapse, base.stats.forget))
 
 
 def follow_log_level(base: Base) -> None:

@@ -23,7 +23,6 @@ MEASURE_PREFIXES = {
 }
 """Each kind has the measures `PREFIX_ready_count` and `PREFIX_ready_latency`."""
 
-# opencensus can never drop a series, so the object's name is no tag.
 _TAG = "namespace_name"
 _BOUNDS_MS = (500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000)
 
@@ -32,10 +31,19 @@ class StatsReporter(Protocol):
     def report_ready(self, kind: str, namespace: str, name: str, seconds: float) -> None:
         """An object became Ready for the first time, that long after its creation."""
 
+    def forget(self, namespace: str) -> None:
+        """The namespace has no objects left."""
+
 
 class _Views(MeasureToViewMap):  # type: ignore[misc]
     def export(self, view_datas: object) -> None:
         """Do nothing: the original deep-copies every series at each measurement."""
+
+    def drop(self, *tags: str) -> None:
+        """The original has no way to end a series."""
+        for view_datas in self._measure_to_view_data_list_map.values():
+            for view_data in view_datas:
+                view_data.tag_value_aggregation_data_map.pop(tags, None)
 
 
 class OpenCensusReporter(Collector):
@@ -61,6 +69,9 @@ class OpenCensusReporter(Collector):
         measurements.measure_int_put(count, 1)
         measurements.measure_int_put(latency, round(seconds * 1000))
         measurements.record(tags)
+
+    def forget(self, namespace: str) -> None:
+        self._views.drop(namespace)
 
     def collect(self) -> Iterator[Metric]:
         for count, latency in self._measures.values():
