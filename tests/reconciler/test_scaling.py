@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,7 @@ from headwater.reconciler.fleets import autoscaling, readiness
 from headwater.reconciler.fleets.settings import DataplaneConfig
 from headwater.reconciler.leadership import Leadership
 from headwater.reconciler.settings import Observability, Tracing
+from headwater.runtime.election import Lease
 from headwater.testing import eventually, install_crds
 from tests.fixtures.controllers import SYSTEM
 
@@ -211,6 +212,10 @@ async def keda_says(tenant, status, message="", paused="False"):
     return await tenant.kube.patch(scaler, {"status": {"conditions": conditions}}, "status")
 
 
+def renewed(minutes_ago):
+    return {"renewTime": f"{datetime.now(UTC) - timedelta(minutes=minutes_ago):%FT%T.%fZ}"}
+
+
 async def test_events_flow_without_keda_which_takes_over_when_it_comes(base, tenant, install_keda):
     manifest = example("scaling.md", "orders")
     annotations = manifest["metadata"]["annotations"] | {"autoscaling.knative.dev/minScale": "2"}
@@ -293,9 +298,22 @@ async def test_a_source_at_zero_is_ready_for_as_long_as_keda_can_wake_it(
         await tenant.gone(scaler)
         scaler = await keda_says(tenant, "True")
         await tenant.condition(source, "Autoscaled", "True")
+
+        # An operator that stops leaves the ScaledObject Ready.
         await tenant.kube.patch(adapter, {"spec": {"replicas": 0}})
+        lease = await tenant.create(Lease, "operator.keda.sh", spec=renewed(minutes_ago=2))
+        try:
+            assert "Lease" in (await tenant.condition(source, "Autoscaled", "False")).message
+            await tenant.until(adapter, lambda found: found.spec.replicas == 1)
+            await tenant.kube.patch(lease, {"spec": renewed(minutes_ago=0)})
+            await tenant.condition(source, "Autoscaled", "True")
+        finally:
+            await tenant.kube.delete(lease)
+        await tenant.condition(source, "Autoscaled", "False")
 
     async with controllers.running():
+        await tenant.condition(source, "Autoscaled", "True")
+        await tenant.kube.patch(adapter, {"spec": {"replicas": 0}})
         await keda_says(tenant, "False", "no backlog to be had")
         failure = await tenant.condition(source, "Autoscaled", "False")
         assert "no backlog to be had" in failure.message

@@ -17,6 +17,11 @@ rules:
   - apiGroups: [keda.sh]
     resources: [scaledobjects, triggerauthentications]
     verbs: [get, list, watch, create, patch, delete]
+  # Only this shows that KEDA's operator has stopped.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [operator.keda.sh]
+    verbs: [list]
   - apiGroups: [internal.events.cloud.google.com]
     resources: [pullsubscriptions/finalizers]
     verbs: [update]

@@ -53,6 +53,8 @@ class Options:
     """What adapters run."""
     cluster_domain: str = "cluster.local"
     resync_seconds: float = 300
+    lookout_seconds: float = 5
+    """Between looks for a deleted topic."""
     workers: int = 16
 
     @property

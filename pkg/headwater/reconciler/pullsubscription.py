@@ -12,15 +12,16 @@ from headwater.reconciler.fleets.autoscaling import AUTOSCALED, Autoscalers
 from headwater.reconciler.fleets.controller import Fleets
 from headwater.reconciler.fleets.readiness import Readiness
 from headwater.reconciler.fleets.resources import ADAPTER, Fleet
+from headwater.reconciler.lookout import Lookout
 from headwater.reconciler.owners import on_topic_made
-from headwater.reconciler.subscriptions import MISMATCH, Subscriptions
+from headwater.reconciler.subscriptions import MISMATCH, SUBSCRIBED, Subscriptions
 from headwater.reconciler.targets import SINK_PROVIDED, TRANSFORMER_PROVIDED, Targets
 from headwater.reconciler.workload_identity import WorkloadIdentities
 from headwater.runtime.lifecycle import Report
-from headwater.runtime.parts import Runnable
+from headwater.runtime.parts import Runnable, Together
 from headwater.runtime.tracker import Tracker
 
-SUBSCRIBED, DEPLOYED, DELIVERING = "Subscribed", "Deployed", "Delivering"
+DEPLOYED, DELIVERING = "Deployed", "Delivering"
 _SUBSCRIPTION_LOST = {"SubscriptionNotFound", "SubscriptionDetached"}
 
 
@@ -39,7 +40,8 @@ def new_controller(base: Base) -> Runnable:
             controller.impl.enqueue(ps)
 
     on_topic_made(base, look_again)
-    return fleets.beside(controller)
+    lookout = Lookout(base, controller.impl, steps.subscriptions, steps.targets)
+    return Together(fleets.beside(controller), lookout, steps.autoscalers)
 
 
 class PullSubscriptionSteps:
@@ -52,15 +54,15 @@ class PullSubscriptionSteps:
         self.subscriptions = Subscriptions(base)
         self.autoscalers = Autoscalers(base.cache, fleets.upkeep)
         self._identities = WorkloadIdentities(base, tracker)
-        self._targets = Targets(base, tracker)
+        self.targets = Targets(base, tracker)
 
     def expire(self) -> None:
-        for memory in (self._base.pubsub.subscriptions, self._identities, self._targets):
+        for memory in (self._base.pubsub.subscriptions, self._identities, self.targets):
             memory.expire()
 
     async def reconcile(self, ps: PullSubscription, report: Report[PullSubscription]) -> None:
         # Neither waits for the other: while the sink is missing, the subscription keeps its events.
-        await self._targets.resolve(report)
+        await self.targets.resolve(report)
         await report.step(SUBSCRIBED, "SubscriptionReconcileFailed", self._subscribe(report))
         if hold := _why_held(report):
             report.set(adapter="")

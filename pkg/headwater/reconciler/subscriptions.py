@@ -19,7 +19,7 @@ from headwater.reconciler.cures import PUBSUB_EDITOR, SLOW_RETRY, command, missi
 from headwater.reconciler.owners import owner_of, with_policy_of
 from headwater.runtime.lifecycle import NotReady, Report
 
-VERIFIED = "SubscriptionVerified"
+SUBSCRIBED, VERIFIED = "Subscribed", "SubscriptionVerified"
 _SKIPPED = (
     "The controller may not read the subscription, so its topic, ordering and retention were not"
     " checked, and events name the subscription as their source. roles/pubsub.viewer allows it."
@@ -84,7 +84,7 @@ class Subscriptions:
     async def ensure(self, report: Report[PullSubscription], doubted: bool) -> None:
         """`doubted` means that the adapter's word is newer than our listing."""
         ps = report.object
-        settled = ps.status.condition("Subscribed").status == "True" and not doubted
+        settled = ps.status.condition(SUBSCRIBED).status == "True" and not doubted
         look = self._cloud.find if settled else self._cloud.read
         if ps.spec.subscription:
             await self._inspect(report, look)
@@ -107,7 +107,7 @@ class Subscriptions:
             await self._repair(report, live)
 
     def doubt(self, ps: PullSubscription) -> None:
-        self._cloud.forget(self._name(ps, current_id(ps)))
+        self._cloud.forget(self._name(ps, ps.status.subscription_id))
 
     async def remove(self, ps: PullSubscription) -> None:
         if ps.spec.subscription or not self._base.may_have_resources(ps):

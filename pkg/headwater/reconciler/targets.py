@@ -28,6 +28,15 @@ class Targets:
     def expire(self) -> None:
         self._keeping_topics.clear()
 
+    async def keeps(self, topic: str) -> bool:
+        """A topic with no subscription and no retention accepts messages, and drops them."""
+        pubsub = self._base.pubsub
+        keeps = await pubsub.has_subscription(topic)
+        if not keeps and (live := await pubsub.topics.read(topic)) is not None:
+            keeps = live.HasField("message_retention_duration")
+        (self._keeping_topics.add if keeps else self._keeping_topics.discard)(topic)
+        return keeps
+
     async def resolve(self, report: Report[PullSubscription]) -> None:
         """A destination that does not resolve loses its address, so that events wait in Pub/Sub
         rather than go astray or untransformed."""
@@ -76,31 +85,20 @@ class Targets:
         return Address(f"pubsub://{topic_name(project, id)}")
 
     async def _require_keeping(self, project: str, id: str) -> None:
-        """A topic with no subscription and no retention accepts messages, and drops them."""
-        pubsub, name = self._base.pubsub, topic_name(project, id)
+        name = topic_name(project, id)
         # One that we may not look at is not trusted to keep them.
         with self._base.cures.needing("roles/pubsub.viewer", project):
             try:
-                keeps = name in self._keeping_topics or await pubsub.has_subscription(name)
+                keeps = name in self._keeping_topics or await self.keeps(name)
             except GoogleError as error:
                 if error.code is StatusCode.NOT_FOUND:
                     raise missing_topic(project, id) from error
                 raise
-            if not keeps and (topic := await pubsub.topics.read(name)) is not None:
-                keeps = topic.HasField("message_retention_duration")
         if not keeps:
-            create = command(
-                "gcloud",
-                "pubsub",
-                "subscriptions",
-                "create",
-                id,
-                f"--topic={name}",
-                f"--project={project}",
-            )
+            where = f"--topic={name}", f"--project={project}"
+            create = command("gcloud", "pubsub", "subscriptions", "create", id, *where)
             message = f"Topic {id} has no subscription, so dead letters would be lost: {create}"
             raise NotReady(message, retry=True)
-        self._keeping_topics.add(name)
 
 
 async def _replace(

@@ -2,14 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
+from headwater.apis.pubsub import PullSubscription
 from headwater.apis.topic import Topic
 from headwater.gcp import messages
 from headwater.gcp.pubsub import topic_name
+from headwater.kube.objects import Key
 from headwater.reconciler.access import NOT_PERMITTED, source_of, topic_namespace
 from headwater.reconciler.base import Base
 from headwater.reconciler.cures import PUBSUB_EDITOR, missing_topic
 from headwater.reconciler.owners import owner_of, with_policy_of
 from headwater.reconciler.publishers import Publishers
+from headwater.reconciler.subscriptions import SUBSCRIBED
 from headwater.runtime.lifecycle import Report
 from headwater.runtime.parts import Runnable
 
@@ -24,9 +27,19 @@ def new_controller(base: Base) -> Runnable:
         base.pubsub.topics.expire()
         publishers.identities.expire()
 
-    steps = TopicSteps(base, publishers)
-    builder = publishers.watched(base.builder(Topic, expire))
-    return publishers.fleets.beside(base.build(builder, Topic, steps))
+    by_id = base.cache.informer(Topic).index(lambda topic: [topic.status.topic_id])
+
+    def missed_by(ps: PullSubscription) -> list[Key]:
+        return [topic.key for id in _missed_topics(ps) for topic in by_id[id]]
+
+    builder = publishers.watched(base.builder(Topic, expire)).watches(PullSubscription, missed_by)
+    return publishers.fleets.beside(base.build(builder, Topic, TopicSteps(base, publishers)))
+
+
+def _missed_topics(ps: PullSubscription) -> list[str]:
+    """Its topic, if it has no subscription there. The topic may have been deleted."""
+    id = ps.status.topic_id
+    return [id] if id and ps.status.condition(SUBSCRIBED).status == "False" else []
 
 
 class TopicSteps:
@@ -36,10 +49,13 @@ class TopicSteps:
         self._base = base
         self._cloud = base.pubsub.topics
         self._publishers = publishers
+        self._missing = base.cache.informer(PullSubscription).index(_missed_topics)
 
     async def reconcile(self, topic: Topic, report: Report[Topic]) -> None:
-        ensuring = self._ensure(topic, report, doubted=self._publishers.miss_the_topic(topic))
-        await report.step(TOPIC_EXISTS, "TopicReconcileFailed", ensuring)
+        doubted = bool(self._missing[topic.spec.topic]) or self._publishers.miss_the_topic(topic)
+        await report.step(
+            TOPIC_EXISTS, "TopicReconcileFailed", self._ensure(topic, report, doubted)
+        )
         found = report.marks.get(TOPIC_EXISTS)
         refused = found and found.reason == NOT_PERMITTED
         if topic.spec.publisher and report.object.status.topic_id and not refused:

@@ -4,26 +4,31 @@ KEDA has deprecated its Pub/Sub scaler, so its Prometheus scaler asks Cloud Moni
 KEDA cannot do its job, the adapter runs all the same, unless somebody has paused KEDA.
 """
 
+import asyncio
 import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
 from headwater.apis import keda
 from headwater.apis.keda import ScaledObject, TriggerAuthentication
 from headwater.apis.pubsub import PullSubscription
+from headwater.kube.client import Client
 from headwater.kube.errors import ApiError, Conflict, NotFound
 from headwater.kube.kinds import Deployment
 from headwater.kube.kinds.common import LocalObjectReference
-from headwater.kube.objects import Key, Metadata, Resource
+from headwater.kube.objects import Key, Metadata, Resource, Scope
 from headwater.reconciler.cures import command
 from headwater.reconciler.fleets.resources import own_name
 from headwater.reconciler.fleets.settings import MAX_REPLICAS
 from headwater.reconciler.upkeep import Upkeep
 from headwater.runtime.cache import Cache
+from headwater.runtime.election import Lease
 from headwater.runtime.lifecycle import NotReady, Report
+from headwater.runtime.parts import Stage
 from headwater.runtime.store import Change
 
 AUTOSCALED = "Autoscaled"
@@ -34,6 +39,8 @@ _BACKLOG = "pubsub_googleapis_com:subscription_num_undelivered_messages"
 _MONITORING = "https://monitoring.googleapis.com/v1/projects/{}/location/global/prometheus"
 _MIN_SCALE = "autoscaling.knative.dev/minScale"
 _PAUSED = "AutoscalerPaused"
+_OPERATORS_LEASE = Scope(name="operator.keda.sh")
+_LONGEST_SILENCE = timedelta(minutes=1)  # It is renewed every 2 s, but clocks differ.
 # Never a tenant's Secret: a credential file can make its reader send any file of its own to any
 # address, and KEDA's token reads every Secret in the cluster.
 _KEDAS_IDENTITY = keda.TriggerAuthenticationSpec(pod_identity=keda.PodIdentity("gcp"))
@@ -69,13 +76,45 @@ class Scale(NamedTuple):
         )
 
 
+class _Operator:
+    """KEDA's, known by its Lease. One that has never been seen to have a Lease is trusted."""
+
+    def __init__(self, kube: Client) -> None:
+        self.stopped: bool | None = None
+        self._kube = kube
+        self._elects = False
+
+    async def look(self) -> bool:
+        stopped = bool(self.stopped)
+        with suppress(ApiError):
+            leases = (await self._kube.list(Lease, _OPERATORS_LEASE)).items
+            self._elects = self._elects or bool(leases)
+            due = datetime.now(UTC) - _LONGEST_SILENCE
+            times = (lease.spec.renew_time for lease in leases)
+            stopped = self._elects and not any(t and datetime.fromisoformat(t) > due for t in times)
+        self.stopped = stopped
+        return stopped
+
+
 class Autoscalers:
+    stage = Stage.ALWAYS
+
     def __init__(self, cache: Cache, upkeep: Upkeep) -> None:
         self.wake: Callable[[Key], None] = lambda key: None
         self._cache = cache
         self._upkeep = upkeep
         self._deployments = cache.informer(Deployment, upkeep.scope)
         self._watching = False
+        self._operator = _Operator(cache.client)
+
+    async def run(self) -> None:
+        """Wakes the sources that KEDA scales when its operator stops, or comes back."""
+        while True:
+            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            was = self._operator.stopped
+            if was is not None and await self._operator.look() != was:
+                for scaler in self._cache.informer(ScaledObject, self._upkeep.scope):
+                    self._hear(Change(scaler, scaler))
 
     async def ensure(self, report: Report[PullSubscription], proven: bool) -> None:
         """It is not scaled to zero until `proven` to work, as then nothing would say if it did."""
@@ -108,6 +147,8 @@ class Autoscalers:
         about = Metadata(key.name, key.namespace, owner_references=(ps.as_controller(),))
         try:
             await self._watch()
+            if self._operator.stopped is None:
+                await self._operator.look()
             if not self._deployments.get(Key(key.namespace, ps.served_by)):
                 # KEDA's webhook refuses a ScaledObject whose target is missing.
                 raise NotReady(f"Waiting for {ps.served_by}", "AutoscalerPending", "Unknown")
@@ -125,11 +166,14 @@ class Autoscalers:
         except ApiError as refusal:
             raise NotReady(f"KEDA's objects cannot be made: {refusal}", retry=True) from None
         look = command("kubectl", "describe", "scaledobject", key.name, "-n", key.namespace)
-        # KEDA leaves both of these Ready.
+        # KEDA leaves all three of these Ready.
         if scaler.deleting:
             raise NotReady(f"Its ScaledObject is being deleted. If this lasts: {look}")
         if scaler.status.condition("Paused").status == "True":
             raise NotReady(f"An annotation has paused its ScaledObject. See which: {look}", _PAUSED)
+        if self._operator.stopped:
+            find = command("kubectl", "get", "pods", "-A", "-l", "app=keda-operator")
+            raise NotReady(f"KEDA's operator has stopped renewing its Lease. See why: {find}")
         match scaler.status.condition("Ready"):
             case failure if failure.status == "False":
                 raise NotReady(
