@@ -1,4 +1,4 @@
-# What a CRD's own rules cannot see: annotations, and whether an object is being created.
+# What a CRD's own rules cannot see: annotations, whether an object is being created, and by whom.
 # A value that an object already holds is never refused, so that what knative-gcp stored can
 # still be edited and deleted.
 apiVersion: admissionregistration.k8s.io/v1
@@ -35,7 +35,36 @@ spec:
       expression: |-
         variables.least.filter(k, k in variables.new &&
           !(variables.new[k].matches('^[0-9]{1,9}$') && int(variables.new[k]) >= variables.least[k]))
+    # Neither can change later. Variables are lazy, so an object with neither costs no check.
+    - name: account
+      expression: "oldObject == null ? string(object.spec.?serviceAccountName.orValue('')) : ''"
+    - name: secret
+      expression: "oldObject == null ? string(object.spec.?secret.?name.orValue('')) : ''"
+    # The controllers only pass an identity on, and whoever can run a pod has them all already.
+    - name: mayUseAny
+      expression: |-
+        'system:serviceaccounts:cloud-run-events' in request.userInfo.groups
+          || authorizer.group('').resource('pods').namespace(request.namespace)
+            .check('create').allowed()
+          || authorizer.group('apps').resource('deployments').namespace(request.namespace)
+            .check('create').allowed()
   validations:
+    - expression: |-
+        variables.account == '' || variables.mayUseAny
+          || authorizer.group('').resource('serviceaccounts').namespace(request.namespace)
+            .name(variables.account).check('use').allowed()
+      reason: Forbidden
+      messageExpression: |-
+        'spec.serviceAccountName: you need the right to create pods here, or a Role with the verb'
+          + ' "use" on serviceaccounts/' + variables.account
+    - expression: |-
+        variables.secret == '' || variables.mayUseAny || ['use', 'get'].exists(verb,
+          authorizer.group('').resource('secrets').namespace(request.namespace)
+            .name(variables.secret).check(verb).allowed())
+      reason: Forbidden
+      messageExpression: |-
+        'spec.secret: you need the right to create pods here, or a Role with the verb'
+          + ' "use" on secrets/' + variables.secret
     - expression: |-
         oldObject != null || object.spec.?serviceAccountName.orValue('') == ''
           || object.spec.?secret.?name.orValue('') == ''

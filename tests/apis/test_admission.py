@@ -4,8 +4,10 @@ import asyncio
 import dataclasses
 import itertools
 import json
+import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -14,9 +16,10 @@ from headwater.apis.definitions import definitions
 from headwater.apis.pubsub import CloudPubSubSource, PullSubscription
 from headwater.apis.sources import CloudAuditLogsSource, CloudSchedulerSource, CloudStorageSource
 from headwater.kube.crd import definition
-from headwater.kube.errors import Invalid, NotFound
+from headwater.kube.errors import Forbidden, Invalid, NotFound
+from headwater.kube.kinds import Role, RoleBinding
 from headwater.testing import eventually
-from tests.tenant import NOWHERE
+from tests.tenant import NOWHERE, Tenant
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 SERVICE = {"apiVersion": "v1", "kind": "Service", "name": "display"}
@@ -88,6 +91,41 @@ async def test_what_knative_gcp_accepts_and_can_work_is_accepted(tenant):
 
     assert (made[0].spec.ack_deadline_seconds, made[0].spec.retention_seconds) == (10, 5430)
     assert (made[1].spec.ack_deadline, made[1].spec.retention_duration) == ("30s", "168h0m0s")
+
+
+async def test_an_author_names_only_identities_that_are_open_to_them(tenant, pytestconfig):
+    author = Tenant(tenant.kube.acting_as("author"), tenant.namespace)
+
+    async def allow(name, *rules):
+        await tenant.create(Role, name, rules=rules)
+        subjects = [{"kind": "User", "name": "author"}]
+        ref = {"kind": "Role", "name": name}
+        await tenant.create(RoleBinding, name, roleRef=ref, subjects=subjects)
+
+    async def admitted(name, **spec):
+        with suppress(Forbidden):
+            return await author.source(name, **spec)
+
+    await allow(
+        "sources", {"apiGroups": ["*"], "resources": ["cloudpubsubsources"], "verbs": ["*"]}
+    )
+    await eventually(lambda: admitted("defaults"))
+    await author.edit(await tenant.source("given", secret=SECRET), suspend=True)
+    with pytest.raises(Forbidden, match='"use" on secrets/google-cloud-key'):
+        await author.source(secret=SECRET)
+
+    manual = (pytestconfig.rootpath / "docs/sources.md").read_text()
+    role = yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", manual, re.DOTALL)[1])
+    await allow("identities", *role["rules"])
+    await eventually(lambda: admitted("keyed", secret=SECRET))
+    await author.source("named", serviceAccountName="reader")
+    with pytest.raises(Forbidden, match='"use" on serviceaccounts/other'):
+        await author.source(serviceAccountName="other")
+
+    await allow("reads", {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]})
+    await eventually(lambda: admitted("read", secret=SECRET | {"name": "other"}))
+    await allow("pods", {"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]})
+    await eventually(lambda: admitted("any", serviceAccountName="other"))
 
 
 async def test_what_cannot_change_is_refused_with_why(tenant):
