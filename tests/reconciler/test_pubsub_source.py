@@ -3,7 +3,15 @@ from contextlib import suppress
 from headwater.apis.health import Problem
 from headwater.apis.pubsub import CloudPubSubSource, PullSubscription
 from headwater.kube.errors import NotFound
-from headwater.kube.kinds import ConfigMap, Deployment, Role, RoleBinding, Service, ServiceAccount
+from headwater.kube.kinds import (
+    ConfigMap,
+    Deployment,
+    Pod,
+    Role,
+    RoleBinding,
+    Service,
+    ServiceAccount,
+)
 from headwater.local.cloud import Code
 from headwater.local.principals import SYSTEM_ROLES
 from headwater.testing import eventually
@@ -102,9 +110,14 @@ async def test_deleting_the_last_source_removes_all_that_was_made(base, tenant, 
     assert list(cloud.pubsub.subscriptions) == [name_of(second)]
     assert (await tenant.all(Deployment))[0].metadata.generation == 1
 
+    (pod,) = await tenant.all(Pod)
+    await tenant.kube.patch(pod, {"metadata": {"finalizers": ["example.com/stopping"]}})
     await tenant.delete(second)
     assert not cloud.pubsub.subscriptions
     assert tenant.topic_name in cloud.pubsub.topics
+    await tenant.until(pod, lambda found: found.deleting)
+    assert await tenant.all(Role) and await tenant.all(RoleBinding)
+    await tenant.kube.patch(pod, {"metadata": {"finalizers": None}})
     for obj in made:
         await tenant.gone(obj)
 

@@ -207,7 +207,8 @@ class Fleets[F: Member]:
     async def _prune(self, key: Key, members: list[F]) -> None:
         deployments = {m.served_by or Fleet.of(m).deployment_for(m) for m in members}
         others = {token_account(member) for member in members if _signs(member)}
-        others |= {key.name} if members else set()
+        if members or self.pods[key]:  # A pod that is stopping still needs its rights.
+            others.add(key.name)
         for part in (part for index in self._parts for part in index[key]):
             name = part.metadata.name
             # Labels alone prove nothing: a person's copy of a part has them too.
