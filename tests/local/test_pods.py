@@ -12,11 +12,12 @@ import pytest
 
 from headwater.kube.client import connect
 from headwater.kube.config import from_kubeconfig
+from headwater.kube.kinds import Pod
 from headwater.kube.objects import Key
 from headwater.local.errors import LocalClusterError
 from headwater.local.pods.environment import expand
 from headwater.local.pods.inputs import Inputs
-from headwater.local.pods.objects import Pod, TokenProjection
+from headwater.local.pods.objects import TokenProjection
 from headwater.testing import eventually
 from tests.local.processes import alive
 

@@ -11,17 +11,17 @@ import aiohttp
 from loguru import logger
 from msgspec.structs import replace
 
-from headwater.kube.kinds import Waiting
-from headwater.local.pods.objects import (
-    ContainerSpec,
+from headwater.kube.kinds.containers import Container as ContainerSpec
+from headwater.kube.kinds.containers import (
     ContainerState,
     ContainerStatus,
-    PodSpec,
     Probe,
     Running,
     Terminated,
-    now,
+    Waiting,
 )
+from headwater.kube.kinds.pods import PodSpec
+from headwater.local.pods.objects import now
 from headwater.local.process import LOOPBACK, Process, free_port
 from headwater.runtime.backoff import Backoff
 
@@ -51,7 +51,7 @@ class Container:
             if port.name:
                 self.ports[port.name] = self.ports[port.container_port]
         self.status = ContainerStatus(
-            spec.name, spec.image, state=ContainerState(Waiting("ContainerCreating"))
+            name=spec.name, image=spec.image, state=ContainerState(Waiting("ContainerCreating"))
         )
         self.grace: float = 0  # for the process to end in, once `run` is cancelled
         self._pod = pod
@@ -114,7 +114,8 @@ class Container:
             probing.cancel()
             self._report(ready=False)
             code = await process.stop(self.grace)
-            ended = Terminated(code, "Error" if code else "Completed", started_at, now())
+            reason = "Error" if code else "Completed"
+            ended = Terminated(code, reason, started_at=started_at, finished_at=now())
             self._report(state=ContainerState(terminated=ended))
         return code
 
@@ -129,7 +130,7 @@ class Container:
                 readiness.cancel()
         logger.warning("Restarting a container that fails its probe", log=self.log)
         self._report(ready=False)
-        await process.stop(self._pod.termination_grace_period_seconds)
+        await process.stop(self._pod.termination_grace_period_seconds or 0)
 
     async def _started(self, probe: Probe) -> bool:
         allowed = probe.initial_delay_seconds + probe.period_seconds * probe.failure_threshold
@@ -167,10 +168,10 @@ class Container:
             return False
         try:
             async with asyncio.timeout(probe.timeout_seconds):
-                if probe.tcp_socket:
+                if not (get := probe.http_get):
                     (await asyncio.open_connection(LOOPBACK, port))[1].close()
                     return True
-                url = f"{target.scheme.lower()}://{LOOPBACK}:{port}/{target.path.lstrip('/')}"
+                url = f"{get.scheme.lower()}://{LOOPBACK}:{port}/{get.path.lstrip('/')}"
                 async with aiohttp.request("GET", url, ssl=False, allow_redirects=False) as answer:
                     return answer.ok
         except OSError, aiohttp.ClientError:

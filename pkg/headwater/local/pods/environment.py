@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Mapping
 
+from headwater.kube.kinds import ConfigMap, Secret
+from headwater.kube.kinds.containers import Container, EnvVarSource
 from headwater.local.pods.inputs import Inputs, Unmet
-from headwater.local.pods.objects import ConfigMap, ContainerSpec, Secret, ValueFrom
 
 
-async def declared(container: ContainerSpec, inputs: Inputs) -> dict[str, str]:
+async def declared(container: Container, inputs: Inputs) -> dict[str, str]:
     env: dict[str, str] = {}
     for source in container.env_from:
         if reference := source.secret_ref or source.config_map_ref:
-            entries = await inputs.read(Secret if source.secret_ref else ConfigMap, reference)
+            kind = Secret if source.secret_ref else ConfigMap
+            entries = await inputs.read(kind, reference.name, reference.optional)
             env |= {source.prefix + key: os.fsdecode(value) for key, value in entries.items()}
     for variable in container.env:
         if not variable.value_from:
@@ -31,10 +33,11 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     )
 
 
-async def _look_up(name: str, source: ValueFrom, inputs: Inputs) -> str | None:
+async def _look_up(name: str, source: EnvVarSource, inputs: Inputs) -> str | None:
     if source.field_ref:
         return inputs.own_field(source.field_ref.field_path)
     if reference := source.secret_key_ref or source.config_map_key_ref:
-        entries = await inputs.read(Secret if source.secret_key_ref else ConfigMap, reference)
+        kind = Secret if source.secret_key_ref else ConfigMap
+        entries = await inputs.read(kind, reference.name, reference.optional, reference.key)
         return os.fsdecode(entries[reference.key]) if reference.key in entries else None
     raise Unmet(f"the local cluster cannot supply {name}: use a value, field, Secret or ConfigMap")

@@ -9,9 +9,9 @@ import msgspec
 
 from headwater.kube.client import Client
 from headwater.kube.errors import NotFound
-from headwater.kube.kinds import ServiceAccount
+from headwater.kube.kinds import ConfigMap, Pod, Secret, ServiceAccount
 from headwater.kube.objects import Key
-from headwater.local.pods.objects import ConfigMap, Pod, Reference, Secret, TokenProjection
+from headwater.local.pods.objects import TokenProjection
 from headwater.local.process import LOOPBACK
 from headwater.runtime.tracker import Tracker
 
@@ -49,18 +49,17 @@ class Inputs:
         return fields[path]
 
     async def read(
-        self, kind: type[Secret] | type[ConfigMap], reference: Reference
+        self, kind: type[Secret | ConfigMap], name: str, optional: bool | None, *keys: str
     ) -> Mapping[str, bytes]:
         """The object's entries. The pod is reconciled again when they change."""
-        name = reference.name or reference.secret_name
         found = await self.tracker.get(kind, Key(self.pod.key.namespace, name), self.pod.key)
-        if reference.optional:
-            return found.files() if found else {}
+        if optional:
+            return _files(found) if found else {}
         if not found:
             raise Unmet(f'{kind.api.kind.lower()} "{name}" not found')
-        files = found.files()
-        for key in (reference.key, *(item.key for item in reference.items)):
-            if key and key not in files:
+        files = _files(found)
+        for key in keys:
+            if key not in files:
                 raise Unmet(f'{kind.api.kind.lower()} "{name}" has no key "{key}"')
         return files
 
@@ -87,3 +86,9 @@ class Inputs:
         token = str(msgspec.json.decode(reply)["status"]["token"]).encode()
         self._tokens[wanted] = token, self.clock() + wanted.expiration_seconds * _ROTATE_AT
         return token
+
+
+def _files(obj: Secret | ConfigMap) -> Mapping[str, bytes]:
+    if isinstance(obj, Secret):
+        return obj.data
+    return {**obj.binary_data, **{key: text.encode() for key, text in obj.data.items()}}

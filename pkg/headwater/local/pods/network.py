@@ -4,9 +4,9 @@ import asyncio
 import random
 from collections.abc import Mapping
 
+from headwater.kube.kinds import Service
 from headwater.kube.objects import Key
 from headwater.local.pods.launcher import NO_SUCH_SERVICE, NOT_A_SERVICE
-from headwater.local.pods.objects import Service
 from headwater.local.pods.proxy import Handler
 from headwater.local.pods.sandbox import Sandbox
 from headwater.runtime.store import Store

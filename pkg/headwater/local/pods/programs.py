@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from headwater.kube.kinds.containers import Container, ContainerPort, Probe, TcpSocket
 from headwater.local.pods import launcher
 from headwater.local.pods.inputs import Unmet
-from headwater.local.pods.objects import ContainerPort, ContainerSpec, Probe, ProbeTarget
 
 _DISPLAY = "event_display"
 _DISPLAY_PORT = ContainerPort(8080)
@@ -22,19 +22,24 @@ def installed() -> dict[str, str]:
     return {script.name: script.value for script in scripts} | display
 
 
-def with_image_defaults(container: ContainerSpec) -> ContainerSpec:
+def with_image_defaults(container: Container) -> Container:
     """Fill in what the event_display image would bring. Any other container names its command."""
     image = PurePosixPath(container.image.partition("@")[0]).name.partition(":")[0]
     if image != _DISPLAY or container.command:
         return container
     ports = container.ports or (_DISPLAY_PORT,)
     # The real one listens at once, so its manifests have no probe. Ours takes a moment.
-    listening = Probe(tcp_socket=ProbeTarget(ports[0].container_port))
+    listening = Probe(
+        tcp_socket=TcpSocket(ports[0].container_port),
+        period_seconds=10,
+        timeout_seconds=1,
+        failure_threshold=3,
+    )
     readiness = container.readiness_probe or listening
     return replace(container, command=(_DISPLAY,), ports=ports, readiness_probe=readiness)
 
 
-def command(container: ContainerSpec, programs: Mapping[str, str]) -> list[str]:
+def command(container: Container, programs: Mapping[str, str]) -> list[str]:
     """What runs in place of the first word of the container's command."""
     name = PurePosixPath(container.command[0]).name if container.command else ""
     if name not in programs:

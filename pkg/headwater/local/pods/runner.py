@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from headwater.kube.client import Client
 from headwater.kube.errors import NotFound
+from headwater.kube.kinds import Pod, Service
 from headwater.kube.objects import Key, Metadata
 from headwater.local.control_plane import POD_NETWORK
 from headwater.local.pods.inputs import Inputs
 from headwater.local.pods.network import Network
-from headwater.local.pods.objects import Node, Pod, Service, now
+from headwater.local.pods.objects import Node, now
 from headwater.local.pods.sandbox import Host, Sandbox
 from headwater.local.process import LOOPBACK
 from headwater.runtime.builder import Builder

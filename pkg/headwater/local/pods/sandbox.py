@@ -9,10 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headwater.kube.kinds import Condition, Truth, Waiting
+from headwater.kube.kinds.pods import Pod, PodStatus
 from headwater.local.pods import environment, launcher, programs
 from headwater.local.pods.container import Container, Launch
 from headwater.local.pods.inputs import Inputs, Unmet
-from headwater.local.pods.objects import Pod, PodStatus, now
+from headwater.local.pods.objects import now
 from headwater.local.pods.volumes import Volumes
 from headwater.local.process import LOOPBACK
 

@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import msgspec
+
+from headwater.kube.kinds import ConfigMap, Secret
+from headwater.kube.kinds.containers import VolumeMount
+from headwater.kube.kinds.volumes import Volume
 from headwater.local.pods.inputs import Inputs, Unmet
-from headwater.local.pods.objects import ConfigMap, Projection, Secret, Volume, VolumeMount
+from headwater.local.pods.objects import Projection
 
 
 class Volumes:
@@ -48,7 +53,8 @@ class Volumes:
 async def _contents(volume: Volume, inputs: Inputs) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     if volume.empty_dir is None:
-        for source in volume.projected.sources if volume.projected else (volume,):
+        sources = (volume.projected or {"sources": [msgspec.to_builtins(volume)]}).get("sources")
+        for source in msgspec.convert(sources or [], list[Projection]):
             files |= await _project(source, inputs)
     return files
 
@@ -63,7 +69,9 @@ async def _project(source: Projection, inputs: Inputs) -> Mapping[str, bytes]:
             if item.field_ref
         }
     if reference := source.secret or source.config_map:
-        entries = await inputs.read(Secret if source.secret else ConfigMap, reference)
+        kind, name = Secret if source.secret else ConfigMap, reference.name or reference.secret_name
+        keys = (item.key for item in reference.items)
+        entries = await inputs.read(kind, name, reference.optional, *keys)
         if not reference.items:
             return entries
         return {item.path: entries[item.key] for item in reference.items if item.key in entries}
