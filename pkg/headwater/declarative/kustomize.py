@@ -19,7 +19,7 @@ from headwater.declarative.fetching import required
 from headwater.declarative.locations import Location, is_remote
 from headwater.declarative.manifests import Manifest, PackageError
 from headwater.declarative.parsing import KUSTOMIZATIONS, parse
-from headwater.declarative.secrets import redacted, secret_values
+from headwater.declarative.secrets import secret_values
 
 MAX_BASES = 200
 MAX_BASE_USES = 10_000
@@ -61,7 +61,8 @@ async def gather(package: Package, edit: Edit) -> Tree:
 
 
 async def build(tree: Tree) -> list[Manifest]:
-    documents = await asyncio.to_thread(tree.documents)
+    named = {path.partition("/")[2]: content for path, content in tree.files.items()}
+    secrets = secret_values(await asyncio.to_thread(tree.documents), named)
     program = programs.find("kubectl", "kustomize")
     verb = "kustomize" if Path(program).name == "kubectl" else "build"
     with TemporaryDirectory() as name:
@@ -70,10 +71,9 @@ async def build(tree: Tree) -> list[Manifest]:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(content)
         env = programs.offline(folder)
-        try:
-            built = await programs.output("kustomize", program, verb, "0", folder=folder, env=env)
-        except PackageError as error:
-            raise PackageError(redacted(str(error), secret_values(documents))) from None
+        built = await programs.output(
+            "kustomize", program, verb, "0", folder=folder, env=env, secrets=secrets
+        )
     return await asyncio.to_thread(parse, {"the output of kustomize": built})
 
 
@@ -101,7 +101,6 @@ class _Copier:
                 raise PackageError(f"{home} is neither a file nor a folder with a kustomization")
             documents = await self._documents(home, str(home / name), content, _KUSTOMIZATION)
             self.tree.files[f"{number}/{KUSTOMIZATIONS[0]}"] = documents
-            self.tree.yaml.append((str(home / name), documents))
             self._uses_within[home] = self._uses - before
         return f"../{self._folders[home]}"
 
@@ -113,7 +112,9 @@ class _Copier:
             if not isinstance(document, dict) or "items" in map(str.casefold, document):
                 raise PackageError(f"{name}:{line}: this must be one mapping, and not a list")
             texts.append(json.dumps(await self._walk(home, document, fields), ensure_ascii=False))
-        return "".join(f"---\n{text}\n" for text in texts).encode()
+        copy = "".join(f"---\n{text}\n" for text in texts).encode()
+        self.tree.yaml.append((name, copy))
+        return copy
 
     async def _walk(self, home: Location, value: Any, shape: Any) -> Any:
         if isinstance(value, list) and shape:

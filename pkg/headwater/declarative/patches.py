@@ -9,6 +9,7 @@ from typing import Any
 from headwater.declarative import programs
 from headwater.declarative.manifests import Manifest, PackageError, Ref
 from headwater.declarative.parsing import problem_with
+from headwater.declarative.secrets import secret_values
 
 MAX_PATCHES = 200
 
@@ -62,8 +63,10 @@ async def _strategic(where: str, manifest: Manifest, patch: Manifest) -> Any:
         folder = Path(name)
         (folder / "object.json").write_text(json.dumps(manifest))
         (folder / "patch.json").write_text(json.dumps(patch))
-        env = programs.offline(folder)
-        return json.loads(await programs.output(where, kubectl, *command, folder=folder, env=env))
+        env, secrets = programs.offline(folder), secret_values([manifest, patch])
+        return json.loads(
+            await programs.output(where, kubectl, *command, folder=folder, env=env, secrets=secrets)
+        )
 
 
 def _json_merged(value: Any, patch: Any) -> Any:

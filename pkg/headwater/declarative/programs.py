@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -12,9 +12,10 @@ from tempfile import TemporaryFile
 
 from headwater.declarative.manifests import PackageError
 from headwater.declarative.parsing import collected
+from headwater.declarative.secrets import redacted
 
 SECONDS = 120
-_COMPLAINT_BYTES = 1000
+_READ_BYTES, _SHOWN_LENGTH = 4 * 2**20, 1000  # Enough is read to know the largest Secret by.
 
 
 def find(*names: str) -> str:
@@ -24,8 +25,10 @@ def find(*names: str) -> str:
     raise PackageError(f"this package needs {' or '.join(names)} on PATH")
 
 
-async def output(what: str, *command: str, folder: Path, env: Mapping[str, str]) -> bytes:
-    """What the command prints. If it fails, the error begins with `what`."""
+async def output(
+    what: str, *command: str, folder: Path, env: Mapping[str, str], secrets: Iterable[str] = ()
+) -> bytes:
+    """What the command prints. If it fails, the error begins with `what`, and hides `secrets`."""
     with TemporaryFile() as complaints:
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -49,11 +52,12 @@ async def output(what: str, *command: str, folder: Path, env: Mapping[str, str])
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)  # with git's helpers
                 await process.communicate()
-        complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - _COMPLAINT_BYTES))
+        complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - _READ_BYTES))
         lines = complaints.read().decode(errors="replace").splitlines()
-    # Without the folder's name, or each retry would give a new status.
     said = " ".join(line for line in lines if line and not line.startswith("# Warning"))
-    raise PackageError(f"{what}: {said.replace(str(folder), '.')}")
+    # Without the folder's name, or each retry would give a new status.
+    said = await asyncio.to_thread(redacted, said.replace(str(folder), "."), secrets)
+    raise PackageError(f"{what}: {said[-_SHOWN_LENGTH:]}")
 
 
 def offline(folder: Path) -> dict[str, str]:
