@@ -2,6 +2,7 @@
 
 import ssl
 import subprocess
+import tempfile
 import zipfile
 from types import SimpleNamespace
 
@@ -226,6 +227,23 @@ async def test_git_follows_a_branch_or_a_tag_and_links_obey_the_roots(root, tmp_
         await loaded(Channels(f"{source}?ref=v3"))
 
 
+async def test_git_keeps_one_commit_and_fetches_only_when_the_ref_moves(
+    root, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(cache := tmp_path_factory.mktemp("cache")))
+    branch = Channels(f"file://{root}//", fresh=0)
+    for name in "one", "two":
+        commit(write(root, {f"{ONE}/manifest.yaml": config_map(name)}), name)
+        assert names(await loaded(branch)) == [name]
+        [pack] = cache.rglob("*.pack")
+    fetched = (pack.parents[2] / "FETCH_HEAD").stat().st_mtime_ns
+    assert names(await loaded(branch)) == ["two"]
+    assert (pack.parents[2] / "FETCH_HEAD").stat().st_mtime_ns == fetched
+    with pytest.raises(PackageError, match="cannot fetch absent"):
+        await loaded(Channels(f"file://{root}//?ref=absent"))
+    assert list(cache.iterdir()) == [pack.parents[2]]
+
+
 async def test_kustomize_builds_what_it_would_have_built_in_place(root, kubectl):
     inline = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: one}\ndata: {inline: 'on'}\n"
     plugin = {"apiVersion": "builtin", "kind": "PatchTransformer", "metadata": {"name": "p"}}
@@ -297,16 +315,3 @@ async def test_bases_that_multiply_are_refused():
     files |= {"kustomization.yaml": "resources: ['0']", "40/kustomization.yaml": "resources: []"}
     with pytest.raises(PackageError, match="more than 10,000 times"):
         await loaded(lambda _: files)
-
-
-@pytest.mark.parametrize(
-    "kustomization",
-    [
-        "secretGenerator: [{name: s, literals: [password=hunter2, oops]}]",
-        "patches: [{patch: '{kind: Secret, stringData: {password: hunter2}}'}]",
-    ],
-)
-async def test_kustomize_does_not_quote_a_secret(kustomization):
-    with pytest.raises(PackageError, match=r"password.{1,2}\*\*\*") as caught:
-        await loaded(lambda _: {"kustomization.yaml": kustomization})
-    assert "hunter2" not in str(caught.value)

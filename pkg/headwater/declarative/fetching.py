@@ -15,7 +15,7 @@ from urllib.parse import urljoin
 import aiohttp
 from loguru import logger
 
-from headwater.declarative.git import Clone, Commit
+from headwater.declarative.git import Commit
 from headwater.declarative.locations import Location, Roots
 from headwater.declarative.manifests import PackageError
 from headwater.declarative.parsing import MAX_BYTES, MAX_OBJECTS, check_size, collected
@@ -60,7 +60,7 @@ class Fetcher:
     async def commit(self, repository: Location) -> Commit:
         async def fetch(last: Commit | None) -> Commit:
             try:
-                return await (last.clone if last else Clone(repository)).fetch(last)
+                return await Commit.latest(repository, last)
             except PackageError as error:
                 gone = "couldn't find remote ref" in str(error)
                 raise error if gone else _Unavailable(str(error)) from None
