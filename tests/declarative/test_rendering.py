@@ -121,6 +121,27 @@ async def test_images_move_to_a_private_registry():
     assert pod_of(app)["containers"][0]["image"] == "example.com/team/app:1-fips"
 
 
+async def test_references_follow_the_packages_own_objects_to_their_namespace():
+    def package(namespace):
+        ours = {"name": "app", "namespace": namespace}
+        subjects = [
+            {"kind": "ServiceAccount", **ours},
+            {"kind": "ServiceAccount", "name": "app", "namespace": "monitoring"},
+            {"kind": "User", "name": "app"},
+        ]
+        hooks = [{"clientConfig": {"service": ours}}, {"clientConfig": {"url": "https://a.test"}}]
+        admission = "admissionregistration.k8s.io/v1"
+        return (
+            manifest("ServiceAccount", "app", metadata={"namespace": "theirs"}),
+            manifest("ClusterRoleBinding", "a", "rbac.authorization.k8s.io/v1", subjects=subjects),
+            manifest("ValidatingWebhookConfiguration", "a", admission, webhooks=hooks),
+            manifest("Service", "app", metadata={"namespace": "theirs"}),
+        )
+
+    assert await rendered(*package("theirs")) == package("home")
+    assert await rendered(*package("theirs"), preserve_namespace=True) == package("theirs")
+
+
 async def test_the_application_describes_the_package():
     objects = deployment("a"), deployment("b"), config_map("c"), APPLICATION
     _, application, *_ = await rendered(*objects, application=True, labels=[source_label])

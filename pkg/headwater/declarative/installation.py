@@ -9,7 +9,7 @@ from headwater.declarative.applyset import ApplySet
 from headwater.declarative.manifests import Manifest
 from headwater.declarative.options import Applier, Options, Run, awaited
 from headwater.declarative.parent import set_id, without_record
-from headwater.declarative.rendering import Loaded, load, namespace_of, objects_of
+from headwater.declarative.rendering import Loaded, destination, load, objects_of
 from headwater.declarative.resource import Packaged
 from headwater.declarative.watches import Watches
 from headwater.kube.objects import Resource
@@ -72,8 +72,7 @@ class Installation[R: Packaged]:
         if "owner" in self._options:
             owner = await awaited(self._options["owner"](resource))
         self.set.parent.object, self.set.owner = resource, owner
-        self.set.namespace = namespace_of(resource, self._options)
-        self.set.move = bool(self.set.namespace) and not self._options.get("preserve_namespace")
+        self.set.namespace, self.set.move = destination(resource, self._options)
 
     def close(self) -> None:
         self.watches.follow(())

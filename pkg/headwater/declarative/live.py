@@ -72,9 +72,14 @@ def ref_of(obj: Resource) -> Ref:
     return Ref(obj.api.group, obj.api.kind, obj.metadata.name, obj.metadata.namespace)
 
 
+def unserved(manifest: Manifest) -> Manifest:
+    """A copy without the metadata that the API server sets."""
+    return with_metadata(manifest, **dict.fromkeys(_SERVERS))
+
+
 def stamped(manifest: Manifest) -> Manifest:
     """The manifest as it is sent: with its digest, and without what is not ours to set."""
-    manifest = with_metadata(manifest, **dict.fromkeys(_SERVERS))
+    manifest = unserved(manifest)
     match Ref.of(manifest).group_kind:
         case "Secret" if texts := manifest.pop("stringData", None):
             # The server moves these to `data`, where nobody would own them.

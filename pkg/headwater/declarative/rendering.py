@@ -23,7 +23,7 @@ from headwater.declarative.parsing import KUSTOMIZATIONS, parse_each, problem_wi
 from headwater.declarative.patches import patched
 from headwater.declarative.resource import Packaged
 from headwater.declarative.survey import PART_OF
-from headwater.declarative.transforms import describe_application
+from headwater.declarative.transforms import describe_application, following
 
 MIN_OPERATOR_VERSION = "addons.k8s.io/min-operator-version"
 
@@ -72,10 +72,13 @@ async def objects_of[R: Packaged](
             group = _checked(await awaited(transform(resource, group)))
         objects += group
 
+    namespace, move = destination(resource, options)
+    if move:
+        objects = following(objects, namespace)
     if patches := resource.spec.patches:
         if not options.get("patches"):
             raise PackageError("this operator does not take spec.patches")
-        objects = await patched(objects, patches, namespace_of(resource, options))
+        objects = await patched(objects, patches, namespace)
     labels: dict[str, str] = {}
     for labels_of in options.get("labels", ()):
         labels |= await awaited(labels_of(resource))
@@ -91,8 +94,10 @@ async def objects_of[R: Packaged](
     return tuple(sorted(objects, key=lambda manifest: order(Ref.of(manifest))))
 
 
-def namespace_of[R: Packaged](resource: R, options: Options[R]) -> str:
-    return options["namespace"](resource) if "namespace" in options else resource.metadata.namespace
+def destination[R: Packaged](resource: R, options: Options[R]) -> tuple[str, bool]:
+    """The objects' namespace, and whether even those that name another go there."""
+    name = options["namespace"](resource) if "namespace" in options else resource.metadata.namespace
+    return name, bool(name) and not options.get("preserve_namespace")
 
 
 def _checked(objects: list[Manifest]) -> list[Manifest]:

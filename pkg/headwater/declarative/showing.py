@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from headwater.declarative.live import DIGEST, Live
+from headwater.declarative.live import DIGEST, Live, unserved
 from headwater.declarative.manifests import Manifest, Ref, dig, with_metadata
 from headwater.declarative.outcome import Step
 from headwater.declarative.secrets import HIDDEN
@@ -14,7 +14,6 @@ from headwater.declarative.survey import PART_OF
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _BOOKKEEPING = DIGEST, PART_OF, _LAST_APPLIED
-_SERVERS = "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -64,7 +63,7 @@ def difference(step: Step) -> Iterator[str]:
 def _essence(obj: Live | None) -> Manifest | None:
     if not obj:
         return None
-    manifest = with_metadata(obj.manifest(), **dict.fromkeys(_SERVERS))
+    manifest = unserved(obj.manifest())
     manifest.pop("status", None)
     return _without(manifest, *_BOOKKEEPING)
 

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from headwater.declarative.manifests import Manifest, PackageError, Ref, dig
+from headwater.declarative.manifests import CRD, Manifest, PackageError, Ref, dig
 from headwater.kube.objects import Resource
 
 _TEMPLATE = "spec", "template", "spec"
@@ -12,6 +13,15 @@ _POD_SPECS = {
     **dict.fromkeys(("ReplicaSet.apps", "Job.batch"), _TEMPLATE),
     "CronJob.batch": ("spec", "jobTemplate", *_TEMPLATE),
     "Pod": ("spec",),
+}
+_WEBHOOKS = "webhooks", "clientConfig", "service"
+_REFERENCES = {
+    "RoleBinding.rbac.authorization.k8s.io": ("subjects",),
+    "ClusterRoleBinding.rbac.authorization.k8s.io": ("subjects",),
+    "MutatingWebhookConfiguration.admissionregistration.k8s.io": _WEBHOOKS,
+    "ValidatingWebhookConfiguration.admissionregistration.k8s.io": _WEBHOOKS,
+    "APIService.apiregistration.k8s.io": ("spec", "service"),
+    CRD: ("spec", "conversion", "webhook", "clientConfig", "service"),
 }
 _LABEL_LENGTH = 63
 
@@ -50,17 +60,31 @@ def private_registry(
     return transform
 
 
-def application_in(objects: Sequence[Manifest]) -> Manifest | None:
-    """The `app.k8s.io` Application among them, if there is one."""
-    found = [m for m in objects if Ref.of(m).group_kind == "Application.app.k8s.io"]
-    if len(found) > 1:
-        raise PackageError(f"the package has {len(found)} Applications, and may have only one")
-    return found[0] if found else None
+def following(objects: Sequence[Manifest], namespace: str) -> list[Manifest]:
+    """Bindings, webhooks and APIServices follow the package's accounts and Services there."""
+    moved = [ref for ref in map(Ref.of, objects) if ref.group_kind in ("ServiceAccount", "Service")]
+    known = {(ref.kind, ref.name, ref.namespace) for ref in moved}
+
+    def follow(data: Any, path: Sequence[str]) -> Any:
+        if isinstance(data, list):
+            return [follow(item, path) for item in data]
+        if not isinstance(data, dict):
+            return data
+        if path:
+            return {k: follow(v, path[1:]) if k == path[0] else v for k, v in data.items()}
+        named = data.get("kind", "Service"), data.get("name"), data.get("namespace") or ""
+        return {**data, "namespace": namespace} if tuple(map(str, named)) in known else data
+
+    return [
+        follow(m, path) if (path := _REFERENCES.get(Ref.of(m).group_kind)) else m for m in objects
+    ]
 
 
 def describe_application(objects: Sequence[Manifest], labels: Mapping[str, str]) -> None:
-    if not (application := application_in(objects)):
-        raise PackageError("the package has no app.k8s.io Application to manage")
+    found = [m for m in objects if Ref.of(m).group_kind == "Application.app.k8s.io"]
+    if len(found) != 1:
+        raise PackageError(f"the package has {len(found)} app.k8s.io Applications, and needs one")
+    [application] = found
     kinds = sorted({Ref.of(manifest)[:2] for manifest in objects})
     application["spec"] = {
         **(application.get("spec") or {}),
