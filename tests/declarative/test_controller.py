@@ -243,6 +243,43 @@ async def test_what_comes_to_be_kept_is_out_of_the_garbage_collectors_reach(lab,
     assert not (await lab.find(once)).deleting
 
 
+@pytest.mark.parametrize("cascade", ["Background", "Orphan"])
+async def test_a_busy_operator_knows_how_a_resource_was_deleted(lab, kube, namespace, cascade):
+    role, busy, free = cluster_role(namespace), asyncio.Event(), asyncio.Event()
+
+    async def wait(run):
+        if "hold" in run.resource.metadata.annotations:
+            busy.set()
+            await free.wait()
+
+    async with lab.running(preflight=[wait]):
+        await lab.install(role)
+        await kube.patch(await kube.get(Site, lab.key), {"metadata": {"annotations": {"hold": ""}}})
+        await busy.wait()
+        await kube.delete(mine := await kube.get(Site, lab.key), propagation=cascade)
+        # As the garbage collector does, once it has found the kind.
+        mine = await kube.patch(mine, {"metadata": {"finalizers": [Site.api.resource]}})
+        await eventually(lambda: lab.manager.cache.informer(Site).get(lab.key) == mine)
+        free.set()
+        await lab.gone(manifest("Site", "mine", Site.api.api_version))
+    assert bool(await lab.find(role)) == (cascade == "Orphan")
+
+
+async def test_an_operator_that_missed_the_deletion_asks_rather_than_guesses(lab, kube, namespace):
+    async with lab.running():
+        await lab.install(role := cluster_role(namespace))
+    await kube.delete(await kube.get(Site, lab.key))
+    async with lab.running():
+        held = await eventually(
+            lambda: kube.get(Site, lab.key), until=lambda s: s.ready.reason == "CleanupFailed"
+        )
+        assert "--cascade=foreground" in held.ready.message
+        assert await lab.find(role)
+        await kube.delete(held, propagation="Foreground")
+        await lab.gone(role)
+        await eventually(lambda: lab.watched() == {"sites"})
+
+
 async def test_a_forbidden_watch_is_not_opened_anew_for_each_pass(lab, kube, namespace):
     rbac, verbs = "rbac.authorization.k8s.io", ["get", "list", "create", "patch"]
     rules = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": verbs}]

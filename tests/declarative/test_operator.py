@@ -109,14 +109,36 @@ async def test_an_addon_has_only_the_rights_of_its_account(cluster, kube, tmp_pa
     await eventually(lambda: absent(kube, config_map("old")))
 
     login = await find(kube, secret(""), "default")
-    await kube.patch(login, {"metadata": {"annotations": {IGNORE: ""}}})
-    await eventually(
-        lambda: kube.get(type(login), login.key), until=lambda s: not s.metadata.controller
-    )
     await settles(kube, "hello", "Applying", serviceAccountName="nobody")
-    cluster.kubectl("delete", "addon", "hello", "--timeout=60s")
-    await eventually(lambda: absent(kube, HELLO), 90)
-    assert not await absent(kube, secret(""))
+    await kube.patch(login, {"metadata": {"annotations": {IGNORE: ""}}})
+    addon = await stays_when_deleted(kube, "hello")
+    await kube.patch(addon, {"spec": {"serviceAccountName": "hello"}})
+    await eventually(lambda: absent(kube, HELLO))
+    assert not (await kube.get(type(login), login.key)).metadata.owner_references
+
+
+async def test_the_garbage_collector_is_left_only_what_may_go(cluster, kube):
+    write(cluster.channels, {"packages/brief/1.0.0/a.yaml": config_map("brief", a="1")})
+    grant(cluster, "brief", "rolebinding", "brief", "-n", "default", "--clusterrole=edit")
+    spec = {"source": str(cluster.channels), "version": "1.0.0", "serviceAccountName": "brief"}
+    await kube.apply_manifest(Addon, manifest("Addon", "brief", Addon.api.api_version, spec=spec))
+    await settles(kube, "brief", "Current")
+    await kube.delete(made := await kube.get(ConfigMap, Key("default", "brief")))
+    await eventually(lambda: kube.get(ConfigMap, made.key))  # So it is being watched.
+
+    cluster.kubectl("delete", "rolebinding", "brief", "-n", "default")
+    await kube.patch(made, {"metadata": {"annotations": {IGNORE: ""}}})
+    await settles(kube, "brief", "Applying")
+    await stays_when_deleted(kube, "brief")
+    await kube.patch(made, {"metadata": {"annotations": {IGNORE: None}}})
+    await eventually(lambda: absent(kube, manifest("Addon", "brief", Addon.api.api_version)))
+
+
+async def stays_when_deleted(kube, name):
+    await kube.delete(addon := await kube.get(Addon, Key("", name)))
+    return await eventually(
+        lambda: kube.get(Addon, addon.key), until=lambda a: "Grant that right" in a.ready.message
+    )
 
 
 async def test_it_manages_headwater_and_leaves_the_settings_to_the_user(cluster, kube):

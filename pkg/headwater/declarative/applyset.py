@@ -128,9 +128,6 @@ class ApplySet:
         leaves the set, and another may adopt it.
         """
         members = await self._members(await self.parent.read(), {})
-        # After `--cascade=orphan` the garbage collector may have been here first.
-        owned = [m for m in members if self._owns(ref_of(m), m.metadata.annotations)]
-        orphan = orphan or (bool(owned) and not any(m.metadata.controller for m in owned))
 
         def why(member: Live) -> str:
             kept = why_kept(ref_of(member), member.metadata.annotations, data)
@@ -143,6 +140,14 @@ class ApplySet:
             await self.parent.client.delete(self.parent.object)
             self.parent.object = self.parent.object.with_metadata(uid="", resource_version="")
         return outcome
+
+    async def was_orphaned(self) -> bool | None:
+        """Whether the garbage collector has let the members go. None if that left no trace."""
+        members = [m for m in await self._members(await self.parent.read(), {}) if not m.deleting]
+        due = [m for m in members if not why_kept(ref_of(m), m.metadata.annotations)]
+        if owned := [m for m in due if self.owner and can_own(self.owner, ref_of(m))]:
+            return not any(member.metadata.controller for member in owned)
+        return None if due else False
 
     async def _prepared(self, objects: Sequence[Manifest]) -> list[Wanted]:
         """Comparing is far quicker than preparing, and most passes are given the same again."""
@@ -173,15 +178,13 @@ class ApplySet:
             ref = Ref.of(manifest)
             if ref == ref_of(self.parent.object):
                 raise PackageError(f"{ref} is the set's parent, and cannot be a member too")
-            if self._owns(ref, manifest["metadata"].get("annotations") or {}):
+            kept = why_kept(ref, manifest["metadata"].get("annotations") or {})
+            if self.owner and can_own(self.owner, ref) and not kept:
                 manifest = with_metadata(manifest, ownerReferences=[reference])
             new = Wanted(ref, api, stamped(merged(manifest, "labels", {PART_OF: self.id})))
             if wanted.setdefault(ref, new) != new:
                 raise PackageError(f"{ref} is given twice, with different content")
         return list(wanted.values())
-
-    def _owns(self, ref: Ref, annotations: Mapping[str, str]) -> bool:
-        return bool(self.owner and can_own(self.owner, ref)) and not why_kept(ref, annotations)
 
     async def _members(self, contents: Contents, apis: Mapping[str, Api]) -> list[Live]:
         async def of(kind: str) -> list[Live]:

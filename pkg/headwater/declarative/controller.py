@@ -15,9 +15,10 @@ from headwater.declarative.metrics import Metrics
 from headwater.declarative.options import Hook, Options, Run, awaited, combined
 from headwater.declarative.outcome import Outcome
 from headwater.declarative.pruning import Prune
+from headwater.declarative.removal import Removal
 from headwater.declarative.resource import Packaged
 from headwater.declarative.status import show_error, show_outcome
-from headwater.kube.errors import ApiError, Conflict, Forbidden
+from headwater.kube.errors import ApiError, Conflict
 from headwater.kube.objects import Key
 from headwater.runtime.builder import Builder
 from headwater.runtime.controller import Requeue, Terminal
@@ -49,7 +50,13 @@ class _Installer[R: Packaged]:
         self._metrics = Metrics(kind.api, options.get("forget_after", 100))
         self._tasks = asyncio.TaskGroup()
         self._lifecycle = Lifecycle(kind, self, manager.cache, manager.recorder)
-        self.controller = Builder(manager.cache).for_(kind, where=intent_changed).build(self._pass)
+        self._removal = Removal(manager.recorder)
+        self.controller = (
+            Builder(manager.cache)
+            .for_(kind, where=intent_changed)
+            .handles(kind, self._removal.hear)
+            .build(self._pass)
+        )
 
     async def run(self) -> None:
         """Hold the watches, and end those of resources that another replica has taken over."""
@@ -120,23 +127,8 @@ class _Installer[R: Packaged]:
         installation = self._installation(resource)
         await installation.aim(resource)
         owner = installation.set.owner
-        if not owner or owner.metadata.uid != resource.metadata.uid:
-            return True
-        try:
-            outcome = await installation.applier.delete(
-                orphan="orphan" in resource.metadata.finalizers
-            )
-        except Forbidden as error:
-            refusals, only_rights = [str(error)], True
-        else:
-            _log(outcome)
-            refusals = [str(step) for step in outcome.failures]
-            only_rights = all(isinstance(step.error, Forbidden) for step in outcome.failures)
-        # Its account is often deleted along with it, and everything has it as its owner.
-        if refusals and only_rights and not resource.api.namespaced:
-            self._manager.recorder.warning(resource, "LeftToGarbageCollector", refusals[0])
-        elif refusals:
-            raise NotReady(refusals[0], "CleanupFailed", retry=True)
+        if owner and owner.metadata.uid == resource.metadata.uid:
+            _log(await self._removal.remove(resource, installation))
         return True
 
     def _installation(self, resource: R) -> Installation[R]:

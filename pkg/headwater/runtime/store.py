@@ -6,7 +6,7 @@ older news until the watch has caught up.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 from loguru import logger
@@ -23,6 +23,8 @@ class Change[R: Resource]:
     new: R | None
     priority: Priority = Priority.CHANGE
     """`RESYNC` for an object that was there all along, shown as if it were new."""
+    watched: bool = field(default=False, compare=False)
+    """Whether a watch brought it. A list may skip versions."""
 
     @property
     def latest(self) -> R:
@@ -126,7 +128,7 @@ class Store[R: Resource]:
             return
         self._written.pop(key, None)
         if obj is None or obj.metadata.uid not in self._removed:
-            self._set(key, obj)
+            self._set(key, obj, watched=True)
 
     def forget(self, uid: str) -> None:
         """The watch has reported that this object is gone."""
@@ -155,7 +157,9 @@ class Store[R: Resource]:
     def _is_ahead(self, key: Key, resource_version: str) -> bool:
         return _age(resource_version) > _age(self.reached.get(self._watch_of(key), ""))
 
-    def _set(self, key: Key, new: R | None, priority: Priority = Priority.CHANGE) -> None:
+    def _set(
+        self, key: Key, new: R | None, priority: Priority = Priority.CHANGE, watched: bool = False
+    ) -> None:
         old = self._objects.get(key)
         if old and new and old.metadata.uid != new.metadata.uid:
             self._set(key, None)
@@ -168,7 +172,7 @@ class Store[R: Resource]:
             self._objects[key] = new
         else:
             del self._objects[key]
-        change = Change(old, new, priority)
+        change = Change(old, new, priority, watched)
         for handler in self._handlers:
             _tell(handler, change)
 
