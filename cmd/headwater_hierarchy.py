@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import replace
+from copy import replace
 
 from loguru import logger
 

@@ -1,9 +1,10 @@
 """Who may move a namespace. Numbers are those of the scenarios."""
 
 from headwater.hierarchy import names
-from headwater.hierarchy.apis import HierarchyConfiguration
+from headwater.hierarchy.apis import HierarchyConfiguration, SubnamespaceAnchor
 from headwater.kube.errors import Forbidden
 from headwater.kube.kinds import ClusterRole, ClusterRoleBinding, Namespace
+from headwater.kube.objects import Key
 from headwater.testing import eventually
 from tests.hierarchy.world import cluster_role
 
@@ -71,6 +72,22 @@ async def test_an_anchor_is_no_way_to_adopt_an_orphan(w):
     await tenant.refused(401, lambda w: w.anchor(w.a, w.z), f"admin of {w.b}")
     await w.subnamespaces(w.a, w.z)
     await w.has_depths(w.b, {w.b: 0, w.z: 1, w.a: 2})
+
+
+async def test_nor_is_an_old_anchor_whose_name_was_anothers(w):
+    await w.tree("a", "b")
+    await w.bypass.configure(w.b, parent=w.z)
+    await w.has_reasons(w.b, "ParentMissing")
+    await w.bypass.post(SubnamespaceAnchor, w.a, w.z, status={"status": "Conflict"})
+    held = await eventually(
+        lambda: w.kube.get(SubnamespaceAnchor, Key(w.a, w.z)), until=lambda a: a.metadata.finalizers
+    )
+    assert held.status.status == "Conflict"
+    tenant = await admin(w, "tenant", w.a)
+    await tenant.refused(401, lambda w: w.patch(SubnamespaceAnchor, w.a, w.z, status=None), w.b)
+    assert not await w.find(Namespace, "", w.z)
+    await w.configure(w.b, parent=None)
+    await w.anchor_is(w.a, w.z, "Ok")
 
 
 async def test_an_annotation_is_no_way_into_a_tree(w):

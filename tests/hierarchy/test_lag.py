@@ -167,6 +167,22 @@ async def test_an_anchor_adopts_only_the_callers_own_orphans(bench):
         await replica.admits("CREATE", own)
 
 
+async def test_a_plain_namespace_adopts_only_the_callers_own_orphans(bench):
+    w = bench.w
+    await plant(w, w.c, a="", b="y", c="z", d="a", e="g")
+    await w.namespace(w.g)
+    async with lagging(bench) as replica:
+        await w.delete(Namespace, "", w.g)
+        for parent, orphan in (w.y, w.b), (w.g, w.e):
+            await replica.refuses(f"admin of {orphan}", "CREATE", named(parent))
+        await replica.admits("CREATE", named(w.z))
+        await replica.admits("CREATE", named(w.a))  # The API server will say that it exists.
+
+
+def named(name):
+    return Namespace(metadata=Metadata(name))
+
+
 async def test_an_object_cannot_get_in_ahead_of_a_copy(bench):
     w = bench.w
     await plant(w, a="", b="a")

@@ -70,6 +70,11 @@ class SubnamespaceAnchor(Resource, frozen=True, kw_only=True):
     spec: Managed = Managed()
     status: AnchorStatus = AnchorStatus()
 
+    @property
+    def is_denied(self) -> bool:
+        """Whether its name was last found not to be its own."""
+        return self.status.status in ("Conflict", "Forbidden")
+
 
 class ResourceSpec(Struct, frozen=True):
     resource: Annotated[str, doc("The plural name, such as secrets.")]

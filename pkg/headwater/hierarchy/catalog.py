@@ -14,7 +14,7 @@ from headwater.hierarchy.stock import Stock
 from headwater.kube.client import Client
 from headwater.kube.errors import ApiError
 from headwater.kube.kinds import Role, RoleBinding
-from headwater.kube.objects import Api, Key, Unstructured
+from headwater.kube.objects import Api, Key, Unstructured, group_of
 from headwater.runtime.backoff import Backoff
 from headwater.runtime.builder import Builder
 from headwater.runtime.cache import Cache, Loan
@@ -38,7 +38,7 @@ async def resolve(
     """What the specs mean in this cluster. While discovery fails, what was `known` stays."""
     entries, seen, troubles = dict(_FIXED), set(_FIXED), []
     for spec in specs:
-        name, reason, fault = f"{spec.resource}.{spec.group}".removesuffix("."), "", ""
+        name, reason, fault = names.of_resource(spec.resource, spec.group), "", ""
         if name in seen:
             reason = "MultipleConfigurationsForType"
             fault = "is always propagated" if name in _FIXED else "is listed twice"
@@ -64,7 +64,7 @@ async def resolve(
 
 async def _discover(client: Client, spec: ResourceSpec) -> Api | None:
     for version in await client.group_versions() if spec.group else ["v1"]:
-        if version.rpartition("/")[0] == spec.group:
+        if group_of(version) == spec.group:
             for api in await client.resources(version):
                 if api.plural == spec.resource:
                     return api

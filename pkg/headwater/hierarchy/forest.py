@@ -128,7 +128,8 @@ class Forest:
         if not self.policy.manages(name):
             return "Forbidden"
         if name not in self.namespaces:
-            return "Missing"
+            # Nobody has asked the orphans whether this anchor may take their parent's place.
+            return "Conflict" if anchor.is_denied and self.living_children(name) else "Missing"
         return "Ok" if owner_of(self.namespaces[name]) == parent else "Conflict"
 
     def external_holder(self, name: str) -> Node | None:

@@ -36,6 +36,11 @@ class Mode(StrEnum):
         return self in (Mode.PROPAGATE, Mode.ALLOW)
 
 
+def of_resource(plural: str, group: str) -> str:
+    """As kubectl writes it, such as `secrets` or `deployments.apps`."""
+    return f"{plural}.{group}" if group else plural
+
+
 def is_reserved(key: str) -> bool:
     """Whether a label or annotation key is one of the hierarchy's own."""
     return key.rpartition("/")[0].endswith(GROUP)

@@ -8,12 +8,12 @@ lazy from importlib import metadata
 import click
 
 from headwater.cli.options import everywhere
+from headwater.hierarchy.names import Mode
 lazy from headwater.cli import place
 lazy from headwater.cli.hns import descriptions, edits, trees
 lazy from headwater.hierarchy.apis import HNCConfiguration
 lazy from headwater.kube.errors import ApiError, NotFound
 
-_MODES = "Propagate", "AllowPropagate", "Remove", "Ignore"
 _cascade = click.option(
     "-a",
     "--allowCascadingDeletion",
@@ -143,14 +143,14 @@ def describe_config() -> None:
 @config.command("set-resource")
 @click.argument("resource")
 @_group
-@click.option("--mode", required=True, metavar="|".join(_MODES))
+@click.option("--mode", required=True, metavar="|".join(Mode))
 @click.option("-f", "--force", is_flag=True, help="Go straight from Ignore to propagating.")
 @_pointed
 def set_resource(resource: str, group: str, mode: str, force: bool) -> None:
     """Set how RESOURCE, a plural such as secrets, is propagated."""
-    spelled = {known.lower(): known for known in _MODES}
+    spelled = {known.lower(): known for known in Mode}
     if mode.lower() not in spelled:
-        raise click.ClickException(f"there is no mode {mode}: choose from {', '.join(_MODES)}")
+        raise click.ClickException(f"there is no mode {mode}: choose from {', '.join(Mode)}")
     _run(edits.set_resource, resource, group, spelled[mode.lower()], force)
 
 

@@ -50,7 +50,7 @@ async def config(here: Place) -> None:
 
 
 def _summary(status: ResourceStatus) -> str:
-    name = f"{status.resource}.{status.group}".removesuffix(".")
+    name = names.of_resource(status.resource, status.group)
     counts = {"sources": status.num_source_objects, "copies": status.num_propagated_objects}
     known = (f"{what}: {count}" for what, count in counts.items() if count is not None)
     return ", ".join([f"{name} ({status.version}): {status.mode}", *known])

@@ -74,7 +74,7 @@ async def set_resource(
     """With no mode, the entry is dropped."""
     if not group:
         resource, _, group = resource.partition(".")
-    name = f"{resource}.{group}".removesuffix(".")
+    name = names.of_resource(resource, group)
     for left in reversed(range(_ATTEMPTS)):
         config = await here.kube.get(HNCConfiguration, Key("", names.CONFIG))
         specs = list(config.spec.resources)

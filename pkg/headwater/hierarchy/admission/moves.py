@@ -1,7 +1,7 @@
 """Whether a namespace may take another parent, and whether this caller may give it one."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from copy import replace
 from itertools import islice
 
 import msgspec
@@ -54,7 +54,7 @@ class Moves:
             refuse_clashes(clash for stock in stocks for clash in stock.clashes_of_move(moved))
 
     async def check_birth(self, user: User, parent: str, name: str) -> None:
-        """A new subnamespace adopts the orphans of its name, and hands them its RoleBindings."""
+        """A new namespace adopts the orphans of its name, and hands them its RoleBindings."""
         self.check_depth(parent, name)
         if (orphans := self._forest.living_children(name)) and not await self.is_admin(user, ""):
             for orphan in orphans:

@@ -60,6 +60,11 @@ class NamespaceRules:
             require_managed(self._forest.policy, name, owner)
             await self._moves.require_admin(user, owner, "to give it a subnamespace")
             await self._moves.check_birth(user, owner, name)
+        elif self._forest.policy.manages(name) and self._forest.count_children(name):
+            await self._mirror.refresh(Namespace, Key("", name))
+            # Tools create a namespace blindly, and count on hearing that it already exists.
+            if not (node := self._forest.nodes.get(name)) or node.is_terminating:
+                await self._moves.check_birth(user, "", name)
 
     async def _retying(self, user: User, namespace: Namespace, old: Namespace) -> None:
         """Adding, changing or removing an annotation can be a move."""

@@ -42,26 +42,28 @@ class Structure:
         await self._moves.check(request.user, node, before, spec.parent)
 
     async def anchor(self, request: Request[SubnamespaceAnchor]) -> None:
-        anchor, forest = request.object, self._forest
+        anchor, old, forest = request.object, request.old, self._forest
         parent, name = anchor.key
         if request.operation == "DELETE":
             await self._anchor_deletion(anchor)
             return
-        if request.old and request.old.spec == anchor.spec:
+        # Its status keeps a denied anchor from adopting orphans, so changing that is asking anew.
+        asks = not old or (old.is_denied and not anchor.is_denied)
+        if not asks and old and old.spec == anchor.spec:
             return
         if not names.is_namespace_name(name):
             cure = "use at most 63 lower-case letters, digits and hyphens"
             raise Refusal(f"{name} cannot name a namespace: {cure}", 422)
         require_legal(forest.policy, anchor.spec)
-        if request.old:
+        if not asks:
             return
         require_managed(forest.policy, parent, name)
         await self._mirror.refresh(Namespace, Key("", name))
-        if (state := forest.anchor_state(anchor)) == "Conflict":
-            raise Refusal(f"the namespace {name} exists, and is no subnamespace of {parent}", 409)
-        if state == "Missing":
+        if name not in forest.namespaces:
             require_unreserved(forest, name)
             await self._moves.check_birth(request.user, parent, name)
+        elif forest.anchor_state(anchor) == "Conflict":
+            raise Refusal(f"the namespace {name} exists, and is no subnamespace of {parent}", 409)
 
     async def _hierarchy_deletion(self, request: Request[HierarchyConfiguration]) -> None:
         """Without its configuration, an ordinary child is a root."""

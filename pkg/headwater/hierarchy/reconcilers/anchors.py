@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from headwater.hierarchy import names
 from headwater.hierarchy.apis import AnchorStatus, SubnamespaceAnchor
+from headwater.hierarchy.forest import Ripple
 from headwater.hierarchy.mirror import Definition, Mirror
 from headwater.hierarchy.node import node_of
 from headwater.hierarchy.reconcilers.finalizers import holding
@@ -25,13 +26,14 @@ class Anchors:
         self._mirror = mirror
         self._forest = mirror.forest
         self._anchors = cache.informer(SubnamespaceAnchor)
-        named = self._anchors.index(lambda anchor: [anchor.metadata.name])
+        self._named = self._anchors.index(lambda anchor: [anchor.metadata.name])
         self.controller = (
             Builder(cache, "anchors")
             .for_(SubnamespaceAnchor)
-            .watches(Namespace, lambda namespace: [a.key for a in named[namespace.metadata.name]])
+            .watches(Namespace, lambda namespace: self._keys(namespace.metadata.name))
             .build(self, workers)
         )
+        mirror.listeners.add(self._take)
 
     async def reconcile(self, key: Key) -> None:
         if not (anchor := self._anchors.get(key)):
@@ -43,6 +45,15 @@ class Anchors:
                 await self._finalize(anchor)
             else:
                 await self._keep(anchor)
+
+    def _keys(self, name: str) -> list[Key]:
+        return [anchor.key for anchor in self._named[name]]
+
+    def _take(self, ripple: Ripple) -> None:
+        """A name is free again once its last orphan has gone."""
+        for name in ripple.parents:
+            for key in () if name in self._forest.namespaces else self._keys(name):
+                self.controller.impl.enqueue_key(key)
 
     async def _keep(self, anchor: SubnamespaceAnchor) -> None:
         state = self._forest.anchor_state(anchor)

@@ -75,10 +75,10 @@ class Namespaces:
         new = self._wanted(old, standing)
         try:
             if not namespace.deleting:
-                await self._update(namespace, standing.namespace)
+                await self._client.update(namespace, standing.namespace)
         finally:
             if config:
-                await self._update(old, new)
+                await self._client.update(old, new)
             elif new != old and not namespace.deleting:
                 await self._client.create(new)
 
@@ -99,14 +99,10 @@ class Namespaces:
 
     async def _leave(self, namespace: Namespace, config: HierarchyConfiguration | None) -> None:
         labels = {k: v for k, v in namespace.metadata.labels.items() if k != names.INCLUDED}
-        await self._update(namespace, namespace.with_metadata(labels=labels))
+        await self._client.update(namespace, namespace.with_metadata(labels=labels))
         if config:
             await self._release(config, replace(config.status, children=()))
 
     async def _release(self, config: HierarchyConfiguration, status: HierarchyStatus) -> None:
         released = holding(replace(config, status=status), names.HAS_SUBNAMESPACE, False)
-        await self._update(config, released)
-
-    async def _update[R: Resource](self, old: R, new: R) -> None:
-        if old != new:
-            await self._client.update(old, new)
+        await self._client.update(config, released)
