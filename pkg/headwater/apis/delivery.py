@@ -11,6 +11,8 @@ from headwater.events.filters import Filter, compile_filters
 from headwater.kube.objects import Struct
 from headwater.kube.schema import Rule, doc
 
+TOPIC_SCHEME = "pubsub://"
+
 _WEB_URL = (
     "isURL(self.uri) && url(self.uri).getScheme() in ['http', 'https']"
     " && url(self.uri).getHostname() != ''"
@@ -77,7 +79,7 @@ class DeadLetterSink(Addressed, frozen=True):
 
     @property
     def topic(self) -> str | None:
-        return self.uri.removeprefix("pubsub://") if self.uri.startswith("pubsub://") else None
+        return self.uri.removeprefix(TOPIC_SCHEME) if self.uri.startswith(TOPIC_SCHEME) else None
 
 
 class Delivery(Struct, frozen=True):

@@ -11,6 +11,9 @@ from headwater.apis.names import EVENTS, INTERNAL
 from headwater.kube.objects import Api, Struct
 from headwater.kube.schema import Rule, doc, immutable
 
+SUBSCRIBED = "Subscribed"
+"""The condition that holds while a subscription keeps what is published."""
+
 ACK_DEADLINE_RANGE = 10, 600
 RETENTION_RANGE = 600, 31 * 86_400
 DEFAULT_ACK_DEADLINE = "30s"

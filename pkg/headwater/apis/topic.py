@@ -8,6 +8,8 @@ from headwater.apis.names import INTERNAL
 from headwater.kube.objects import Api, Struct
 from headwater.kube.schema import doc, immutable
 
+TOPIC_EXISTS = "TopicExists"
+
 
 class TopicSpec(CloudSpec, frozen=True, kw_only=True):
     topic: Annotated[str, doc("The topic's ID.", pubsub_id(), maxLength=1024)]

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from loguru import logger
+import loguru
 
 from headwater.apis import names
 from headwater.apis.common import CloudResource, Identity, located
@@ -38,13 +38,10 @@ from headwater.runtime.tracker import Tracker
 from headwater.runtime.wiring import Controller
 from headwater.telemetry.stats import OpenCensusReporter, StatsReporter
 
-if TYPE_CHECKING:
-    from loguru import Logger
-
 
 @dataclass(frozen=True)
 class Options:
-    system_namespace: str = "cloud-run-events"
+    system_namespace: str = names.SYSTEM_NAMESPACE
     project: str = ""
     """The default project. If empty, that of the controller's credentials."""
     cluster_project: str = ""
@@ -97,7 +94,7 @@ class Base:
     recorder: Recorder
     stats: StatsReporter
     ready_gauge: ReadyGauge
-    logger: Logger
+    logger: loguru.Logger
     credentials: Credentials
     closing: AsyncExitStack
     """Closes the clients that a controller opens for itself."""
@@ -189,12 +186,8 @@ async def new_base(
     manager: Manager, options: Options, stats: StatsReporter | None = None
 ) -> AsyncIterator[Base]:
     """The `Base` of a process. Tests may pass their own `stats`."""
-    credentials, kube, cache, recorder = (
-        Credentials(),
-        manager.client,
-        manager.cache,
-        manager.recorder,
-    )
+    credentials = Credentials()
+    kube, cache, recorder = manager.client, manager.cache, manager.recorder
     configs = ConfigWatcher(cache, recorder, options.system_namespace)
     manager.registry.register(ready_gauge := ReadyGauge())
     if stats is None:
@@ -214,7 +207,7 @@ async def new_base(
             recorder=recorder,
             stats=stats,
             ready_gauge=ready_gauge,
-            logger=logger,
+            logger=loguru.logger,
             credentials=credentials,
             closing=closing,
             pubsub=PubSub(channel),

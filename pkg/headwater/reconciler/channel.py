@@ -13,8 +13,8 @@ from headwater.apis import names
 from headwater.apis.channel import Channel, Subscriber, SubscriberStatus
 from headwater.apis.common import CloudResource
 from headwater.apis.delivery import Delivery, Destination
-from headwater.apis.pubsub import PullSubscription, PullSubscriptionSpec
-from headwater.apis.topic import Topic, TopicSpec
+from headwater.apis.pubsub import SUBSCRIBED, PullSubscription, PullSubscriptionSpec
+from headwater.apis.topic import TOPIC_EXISTS, Topic, TopicSpec
 from headwater.kube.errors import Invalid
 from headwater.kube.kinds import Condition
 from headwater.kube.objects import Key, Metadata, Resource
@@ -22,6 +22,7 @@ from headwater.reconciler.access import Access
 from headwater.reconciler.base import Base
 from headwater.reconciler.children import delete_and_wait, require_ready
 from headwater.reconciler.destinations import Address, Destinations
+from headwater.reconciler.marks import ABANDON, abandons
 from headwater.reconciler.targets import record
 from headwater.runtime.builder import Builder
 from headwater.runtime.lifecycle import NotReady, Report
@@ -115,7 +116,7 @@ class ChannelSteps:
         )
         topic = await self._ensure(channel, Topic, spec, {"publisher": True})
         report.set(project_id=topic.spec.project, topic_id=topic.spec.topic)
-        if topic.status.condition("TopicExists").status != "True":
+        if topic.status.condition(TOPIC_EXISTS).status != "True":
             require_ready(topic)
 
     async def _hear_ingress(self, report: Report[Channel]) -> None:
@@ -130,7 +131,7 @@ class ChannelSteps:
             try:
                 pull = await self._serve(channel, subscriber)
                 ready = pull.ready if not pull.deleting else Condition("Ready", "Unknown")
-                if (held := pull.status.condition("Subscribed")).status != "True":
+                if (held := pull.status.condition(SUBSCRIBED)).status != "True":
                     reason = "" if held.status == "False" else "SubscriptionConfigUnknown"
                     message = f"Subscriber {subscriber.uid} has no subscription. {held.message}"
                     failure = NotReady(message.strip(), reason, held.status)
@@ -207,7 +208,11 @@ class ChannelSteps:
         return await self._base.kube.create(kind(metadata=metadata, spec=replace(spec, **edits)))
 
     async def _edit[C: CloudResource](
-        self, channel: Channel, part: C, edits: Mapping[str, Any], notes: Mapping[str, str] = {}
+        self,
+        channel: Channel,
+        part: C,
+        edits: Mapping[str, Any],
+        notes: Mapping[str, str] = frozendict(),
     ) -> C:
         wanted = replace(part, spec=replace(part.spec, **edits))
         wanted = wanted.with_metadata(annotations={**_annotations(channel), **notes})
@@ -243,11 +248,10 @@ def part_metadata(
 
 def _annotations(channel: Channel) -> dict[str, str]:
     """Of the Channel's own, only the deletion policy may reach the system namespace."""
-    policy = channel.metadata.annotations.get(names.DELETION_POLICY_ANNOTATION)
     return {
         names.CHANNEL_ANNOTATION: str(channel.key),
         names.RESOURCE_GROUP_ANNOTATION: channel.api.resource,
         names.RESOURCE_NAME_ANNOTATION: channel.metadata.name,
         **names.NOT_PROPAGATED,
-        **({names.DELETION_POLICY_ANNOTATION: policy} if policy == "abandon" else {}),
+        **(ABANDON if abandons(channel) else {}),
     }

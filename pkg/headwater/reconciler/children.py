@@ -81,15 +81,12 @@ async def delete_and_wait(
         child = await kube.update(child, child.with_metadata(annotations=annotations))
         if not child.deleting:
             await kube.delete(child)
-    for child in sorted(children, key=lambda child: not _cannot_go(child)):
-        kind = child.api.kind
-        if _cannot_go(child):
-            raise NotReady(child.ready.message, f"{kind}DeleteFailed", "Unknown")
-        raise NotReady(f"Waiting for {kind} {child.key} to be deleted", "Deleting", "Unknown")
-
-
-def _cannot_go(child: Managed) -> bool:
-    return child.deleting and child.ready.reason.endswith("DeleteFailed")
+    for child in children:
+        if child.deleting and child.ready.reason.endswith("DeleteFailed"):
+            raise NotReady(child.ready.message, f"{child.api.kind}DeleteFailed", "Unknown")
+    if children:
+        awaited = f"{children[0].api.kind} {children[0].key}"
+        raise NotReady(f"Waiting for {awaited} to be deleted", "Deleting", "Unknown")
 
 
 def require_ready(child: Managed) -> None:

@@ -13,7 +13,7 @@ from headwater.gcp.inventory import ignoring
 from headwater.gcp.storage import PAYLOAD_FORMAT, Notification, Storage, agent_of
 from headwater.reconciler.access import NOT_PERMITTED, Access
 from headwater.reconciler.base import Base
-from headwater.reconciler.cures import SLOW_RETRY, command
+from headwater.reconciler.cures import SLOW_RETRY, command, grant
 from headwater.reconciler.marks import abandons
 from headwater.reconciler.producer import PUBLISHER_ROLE, Producer
 from headwater.runtime.lifecycle import NotReady, Report
@@ -100,12 +100,9 @@ class BucketNotification(Producer[CloudStorageSource]):
         except GoogleError as error:
             if error.code is not StatusCode.PERMISSION_DENIED:
                 raise
-            grant = command(
-                *("gcloud", "pubsub", "topics", "add-iam-policy-binding", topic),
-                *(f"--member={_agent(source)}", f"--role={PUBLISHER_ROLE}"),
-            )
+            bind = grant(topic, _agent(source), PUBLISHER_ROLE)
             cure = (
-                f"Cloud Storage must be able to publish to the topic: {grant}. {refusal}"
+                f"Cloud Storage must be able to publish to the topic: {bind}. {refusal}"
                 if refusal
                 else f"A new grant can take minutes to work. If this lasts,"
                 f" the controller lacks {self.role} on the bucket."

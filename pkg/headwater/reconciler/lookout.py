@@ -11,12 +11,13 @@ from contextlib import contextmanager
 
 from loguru import logger
 
-from headwater.apis.pubsub import PullSubscription
+from headwater.apis.delivery import TOPIC_SCHEME
+from headwater.apis.pubsub import SUBSCRIBED, PullSubscription
 from headwater.gcp.errors import GoogleError
 from headwater.gcp.pubsub import DELETED_TOPIC, subscription_name
 from headwater.gcp.quota import Quota
 from headwater.reconciler.base import Base
-from headwater.reconciler.subscriptions import SUBSCRIBED, Subscriptions
+from headwater.reconciler.subscriptions import Subscriptions
 from headwater.reconciler.targets import Targets
 from headwater.runtime.controller import Impl
 from headwater.runtime.parts import Stage
@@ -25,7 +26,6 @@ FEW_TOPICS = 10
 """A project with more is listed, which takes one call for 1,000 subscriptions."""
 _CALLS_PER_MINUTE = 600  # A tenth of Google's quota.
 _LISTED_PER_SECOND = 1000
-_PUBSUB = "pubsub://"
 
 
 class Lookout:
@@ -58,7 +58,7 @@ class Lookout:
         for uri, users in _grouped(pulls, lambda ps: ps.status.dead_letter_sink_uri).items():
             await self._quota.spend()
             with _excused():
-                if not await self._targets.keeps(uri.removeprefix(_PUBSUB)):
+                if not await self._targets.keeps(uri.removeprefix(TOPIC_SCHEME)):
                     for ps in users:
                         self._impl.enqueue(ps)
 
@@ -116,7 +116,7 @@ def _has_topic(ps: PullSubscription) -> bool:
 
 
 def _has_dead_letter_topic(ps: PullSubscription) -> bool:
-    return ps.status.dead_letter_sink_uri.startswith(_PUBSUB)
+    return ps.status.dead_letter_sink_uri.startswith(TOPIC_SCHEME)
 
 
 def _topic(ps: PullSubscription) -> tuple[str, ...]:

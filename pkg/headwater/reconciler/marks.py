@@ -9,6 +9,7 @@ from headwater.apis.names import DELETION_POLICY_ANNOTATION, fitted
 from headwater.gcp.inventory import Inventory
 from headwater.kube.objects import Key, Resource
 
+ABANDON = frozendict({DELETION_POLICY_ANNOTATION: "abandon"})
 _PREFIX = "headwater-"
 
 
@@ -84,4 +85,4 @@ def marked_key(owner: Resource) -> Key:
 
 def abandons(obj: Resource) -> bool:
     """Whether the object is to go without its cloud resources."""
-    return obj.metadata.annotations.get(DELETION_POLICY_ANNOTATION) == "abandon"
+    return ABANDON.items() <= obj.metadata.annotations.items()

@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import lru_cache
 
 from headwater.apis.common import CloudResource, Source
-from headwater.apis.names import DELETION_POLICY_ANNOTATION, EVENTS
+from headwater.apis.names import EVENTS
 from headwater.apis.topic import Topic
 from headwater.kube.errors import Forbidden, NotFound
 from headwater.kube.objects import Api, Key
 from headwater.reconciler.access import source_of
 from headwater.reconciler.base import Base
-from headwater.reconciler.marks import abandons
+from headwater.reconciler.marks import ABANDON, abandons
 from headwater.runtime.queue import Priority
 from headwater.runtime.store import Change
 
@@ -35,8 +35,7 @@ async def owner_of(base: Base, child: CloudResource) -> Source | None:
 def with_policy_of[C: CloudResource](owner: Source | None, child: C) -> C:
     """A namespace's deletion can reach a child before its owner has passed `abandon` on."""
     if owner and abandons(owner):
-        policy = {DELETION_POLICY_ANNOTATION: "abandon"}
-        return child.with_metadata(annotations={**child.metadata.annotations, **policy})
+        return child.with_metadata(annotations={**child.metadata.annotations, **ABANDON})
     return child
 
 

@@ -2,7 +2,7 @@
 
 from headwater.apis.common import EventAttributes
 from headwater.apis.delivery import checked_filters
-from headwater.apis.pubsub import PullSubscription
+from headwater.apis.pubsub import SUBSCRIBED, PullSubscription
 from headwater.apis.topic import Topic
 from headwater.events import catalog
 from headwater.kube.kinds import Condition
@@ -14,7 +14,7 @@ from headwater.reconciler.fleets.readiness import Readiness
 from headwater.reconciler.fleets.resources import ADAPTER, Fleet
 from headwater.reconciler.lookout import Lookout
 from headwater.reconciler.owners import on_topic_made
-from headwater.reconciler.subscriptions import MISMATCH, SUBSCRIBED, Subscriptions
+from headwater.reconciler.subscriptions import MISMATCH, Subscriptions
 from headwater.reconciler.targets import SINK_PROVIDED, TRANSFORMER_PROVIDED, Targets
 from headwater.reconciler.workload_identity import WorkloadIdentities
 from headwater.runtime.lifecycle import Report

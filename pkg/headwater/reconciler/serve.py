@@ -15,7 +15,7 @@ from headwater.telemetry import logs
 
 _COMPONENT = "controller"
 
-Constructor = Callable[[Base], Runnable]
+type Constructor = Callable[[Base], Runnable]
 
 
 def serve(*constructors: Constructor) -> None:

@@ -7,7 +7,12 @@ from typing import Any, ClassVar
 from headwater.apis import duration
 from headwater.apis.common import EventAttributes, Identity, Source
 from headwater.apis.names import SOURCE_PREFIX
-from headwater.apis.pubsub import PullSubscription, PullSubscriptionSpec, SubscriptionSpec
+from headwater.apis.pubsub import (
+    SUBSCRIBED,
+    PullSubscription,
+    PullSubscriptionSpec,
+    SubscriptionSpec,
+)
 from headwater.gcp.pubsub import subscription_name
 from headwater.reconciler.access import NOT_PERMITTED
 from headwater.reconciler.base import Base
@@ -112,7 +117,7 @@ class Feed[S: Source](ABC):
         )
         child = self._pulls.of(report.object)
         return bool(
-            child and not child.deleting and child.status.condition("Subscribed").status == "True"
+            child and not child.deleting and child.status.condition(SUBSCRIBED).status == "True"
         )
 
     async def _pull(self, report: Report[S]) -> None:

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from headwater.apis import names
 from headwater.apis.common import located
-from headwater.apis.pubsub import Draining, PullSubscription
+from headwater.apis.pubsub import SUBSCRIBED, Draining, PullSubscription
 from headwater.gcp import messages
 from headwater.gcp.errors import GoogleError
 from headwater.gcp.pubsub import DELETED_TOPIC, subscription_name, topic_name
@@ -19,7 +19,7 @@ from headwater.reconciler.cures import PUBSUB_EDITOR, SLOW_RETRY, command, missi
 from headwater.reconciler.owners import owner_of, with_policy_of
 from headwater.runtime.lifecycle import NotReady, Report
 
-SUBSCRIBED, VERIFIED = "Subscribed", "SubscriptionVerified"
+VERIFIED = "SubscriptionVerified"
 _SKIPPED = (
     "The controller may not read the subscription, so its topic, ordering and retention were not"
     " checked, and events name the subscription as their source. roles/pubsub.viewer allows it."

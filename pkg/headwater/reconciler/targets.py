@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from grpc import StatusCode
 
 from headwater.apis.common import Auth, located
-from headwater.apis.delivery import DeadLetterSink
+from headwater.apis.delivery import TOPIC_SCHEME, DeadLetterSink
 from headwater.apis.pubsub import PullSubscription
 from headwater.gcp.errors import GoogleError
 from headwater.gcp.pubsub import topic_name
@@ -82,7 +82,7 @@ class Targets:
         if (project, id) == located(ps.spec.topic, home):
             raise NotReady("Dead letters would come straight back. Give them a topic of their own.")
         await self._require_keeping(project, id)
-        return Address(f"pubsub://{topic_name(project, id)}")
+        return Address(TOPIC_SCHEME + topic_name(project, id))
 
     async def _require_keeping(self, project: str, id: str) -> None:
         name = topic_name(project, id)

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from headwater.apis.pubsub import PullSubscription
-from headwater.apis.topic import Topic
+from headwater.apis.pubsub import SUBSCRIBED, PullSubscription
+from headwater.apis.topic import TOPIC_EXISTS, Topic
 from headwater.gcp import messages
 from headwater.gcp.pubsub import topic_name
 from headwater.kube.objects import Key
@@ -12,11 +12,9 @@ from headwater.reconciler.base import Base
 from headwater.reconciler.cures import PUBSUB_EDITOR, missing_topic
 from headwater.reconciler.owners import owner_of, with_policy_of
 from headwater.reconciler.publishers import Publishers
-from headwater.reconciler.subscriptions import SUBSCRIBED
 from headwater.runtime.lifecycle import Report
 from headwater.runtime.parts import Runnable
 
-TOPIC_EXISTS = "TopicExists"
 _KEPT_FOR_SUCCESSORS = timedelta(hours=1)
 
 
