@@ -56,6 +56,9 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._due: deque[Parcel] = deque()  # Retries and probes, which go first.
         self._workers: set[asyncio.Task[None]] = set()
+        self._parked: list[asyncio.Future[Parcel]] = []  # To wake one costs less than a new task.
+        self._dismissal: asyncio.TimerHandle | None = None
+        self._finishing = False
         self._max_concurrency: int | None = None
         self._allowed = FIRST_CONCURRENCY  # Zero while the sink is down.
         self._interval = self._next_start = 0.0
@@ -110,6 +113,8 @@ class Dispatcher:
 
     async def finish(self, within: float) -> None:
         """Wait for the requests that are at the sink, and abandon those that take longer."""
+        self._finishing = True
+        self._dismiss()
         if self._workers:
             await asyncio.wait(self._workers, timeout=within)
         for worker in self._workers:
@@ -118,10 +123,13 @@ class Dispatcher:
     def dispatch(self) -> None:
         while parcel := self._next():
             self.busy += 1
-            worker = self._tasks.create_task(self._work(parcel))
-            self._workers.add(worker)
             self._sending.add(self)
-            worker.add_done_callback(self._on_worker_done)
+            if self._parked:
+                self._parked.pop().set_result(parcel)
+            else:
+                worker = self._tasks.create_task(self._work(parcel))
+                self._workers.add(worker)
+                worker.add_done_callback(self._on_worker_done)
         if not self.waiting or self._timer or self._allowed >= self._most():
             return
         pause = _DOUBLE_EVERY if self._allowed else self._limits.probe.delay(self._probes + 1)
@@ -183,15 +191,27 @@ class Dispatcher:
         self._workers.discard(worker)
         if not self._workers:
             self._sending.discard(self)
+
+    def _park(self) -> asyncio.Future[Parcel]:
+        if not self.busy:
+            self._sending.discard(self)
             self._idle_since = self._loop.time()
+        self._dismissal = self._dismissal or self._loop.call_later(_RESTED, self._dismiss)
+        self._parked.append(self._loop.create_future())
+        return self._parked[-1]
+
+    def _dismiss(self) -> None:
+        self._dismissal = None
+        while self._parked:
+            self._parked.pop().cancel()
 
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
-    async def _work(self, parcel: Parcel | None) -> None:
-        while parcel:
+    async def _work(self, parcel: Parcel) -> None:
+        while True:
             first_try = not (parcel.failures or parcel.tries)
             well = await self._deliver(parcel)
             if well:
@@ -203,7 +223,13 @@ class Dispatcher:
                 if self._failures_in_a_row == DOWN_AFTER:
                     self._allowed = 0
             self.busy -= 1
-            if parcel := self._next():
+            if following := self._next():
                 self.busy += 1
-            elif self.waiting:
+                parcel = following
+                continue
+            if self._finishing:
+                return
+            if self.waiting:
                 self.dispatch()
+            del parcel  # Its memory is no longer counted.
+            parcel = await self._park()
