@@ -9,6 +9,7 @@ from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MIB = 1024 * 1024
+_PAGES = Path("/proc/self/statm")
 
 
 def tune_open_files() -> None:
@@ -36,7 +37,7 @@ def tune_process() -> None:
 def resident_bytes() -> int:
     """Of this process, or 0 where the system does not say."""
     try:
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+        return int(_PAGES.read_bytes().split()[1]) * resource.getpagesize()
     except OSError:
         return 0
 

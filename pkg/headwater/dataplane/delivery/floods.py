@@ -17,7 +17,8 @@ from loguru import logger
 from headwater.dataplane import tuning
 from headwater.dataplane.delivery.limits import Limits
 
-_LOOK = 0.02  # A fast network brings 25 MB meanwhile.
+_FASTEST = 2_500_000_000  # Bytes a second that a network may bring.
+_SOONEST = 0.02
 _FREED = 0.1  # By when gRPC has let go of a stream's buffers.
 
 
@@ -30,9 +31,11 @@ class Stream(Protocol):
 
 async def stem_floods(streams: Collection[Stream], limits: Limits) -> None:
     few, step = limits.starting, limits.flood // 8
-    ceiling = mark = tuning.resident_bytes() + limits.flood
+    size = tuning.resident_bytes()
+    ceiling = mark = size + limits.flood
     while True:
-        await asyncio.sleep(_LOOK if len(streams) > few else limits.look)
+        safe = max(_SOONEST, (mark - size) / _FASTEST)  # Looks are most of an idle adapter's work.
+        await asyncio.sleep(safe if len(streams) > few else limits.look)
         size = tuning.resident_bytes()
         if size > mark and len(streams) > few:
             busy = nlargest(few, (each for each in streams if each.fed_at), attrgetter("fed_at"))
