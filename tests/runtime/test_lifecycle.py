@@ -138,6 +138,16 @@ async def test_mere_progress_is_written_only_if_it_lasts(rig):
     assert rig.widget().ready.reason == "Starting"
 
 
+async def test_a_crowd_is_given_longer_to_make_progress(rig, kube):
+    lifecycle = rig.lifecycle(patience=100)
+    rig.steps.failure = NotReady("Soon.", "Starting", "Unknown")
+    names = [Metadata(f"one-of-{n}", rig.key.namespace) for n in range(31)]
+    crowd = [await kube.create(Widget(metadata=name, spec=WidgetSpec())) for name in names]
+
+    waits = [(await lifecycle.reconcile(widget.key)).after for widget in crowd]
+    assert [round(wait) for wait in waits] == [100] * 30 + [200]
+
+
 async def test_a_failed_cleanup_holds_the_object_and_says_why(rig, kube):
     await rig.reconcile()
     await kube.delete(rig.widget())

@@ -135,6 +135,7 @@ class Lifecycle[M: Managed]:
 
     `on_ready` hears once in an object's life how many seconds it took to become Ready. A status
     that only reports progress is held back for `patience` seconds, as most are overtaken by then.
+    A crowd is slower, so every 30 that are held add as much again, up to ten times in all.
     """
 
     def __init__(
@@ -154,10 +155,10 @@ class Lifecycle[M: Managed]:
         self._recorder = recorder
         self._on_ready = on_ready
         self._patience = patience
-        self._held_until: dict[Key, float] = {}
+        self._held_since: dict[Key, float] = {}
 
     async def reconcile(self, key: Key) -> Requeue | None:
-        held_until = self._held_until.pop(key, None)
+        held_since = self._held_since.pop(key, None)
         obj = self._objects.get(key)
         if obj is None or (obj.deleting and self._finalizer not in obj.metadata.finalizers):
             return None
@@ -169,7 +170,7 @@ class Lifecycle[M: Managed]:
                 obj = await self._client.update(obj, held)
             report = Report(obj)
             await self._guarded(self._steps.reconcile(obj, report), report)
-            return await self._conclude(obj, report, held_until)
+            return await self._conclude(obj, report, held_since)
         return None
 
     async def _finalize(self, obj: M) -> Requeue | None:
@@ -206,7 +207,7 @@ class Lifecycle[M: Managed]:
             return False
 
     async def _conclude(
-        self, old: M, report: Report[M], held_until: float | None
+        self, old: M, report: Report[M], held_since: float | None
     ) -> Requeue | None:
         now = datetime.now(UTC)
         stamp = now.replace(microsecond=0)
@@ -228,10 +229,11 @@ class Lifecycle[M: Managed]:
 
         if self._patience and ready.status == "Unknown" and not old.deleting:
             clock = asyncio.get_running_loop().time()
-            held_until = held_until or clock + self._patience
-            if clock < held_until:
-                self._held_until[old.key] = held_until
-                report.again(held_until - clock)
+            since = clock if held_since is None else held_since
+            patience = self._patience * min(1 + len(self._held_since) // 30, 10)
+            if clock < since + patience:
+                self._held_since[old.key] = since
+                report.again(since + patience - clock)
                 return report.requeue
 
         # A step that wrote the object itself has put the reply's metadata in the report.
