@@ -12,13 +12,15 @@ from random import Random
 from loguru import logger
 
 from headwater.local.cloud import Code
+from headwater.local.errors import LocalClusterError
 from trial.relay import Relay
 from trial.sinks import Mood
-from trial.world import LEASE_SECONDS, World, now
+from trial.world import LEASE_SECONDS, World, now, until
 
 type Fault = Callable[[Random], Awaitable[bool]]
 
 _ERRORS = Code.UNAVAILABLE, Code.INTERNAL, Code.UNKNOWN, Code.DEADLINE_EXCEEDED, Code.ABORTED
+_RESTART_SECONDS = 300
 _CALLS = "read", "write", "write", "data"
 
 
@@ -88,7 +90,7 @@ class Faults:
 
     async def _restart_api_server(self, unseen: bool, random: Random) -> bool:
         """The new server cannot resume the watches of pods that missed the last changes."""
-        plane, relay = self._world.plane, self._world.to_api
+        relay = self._world.to_api
         if self._control_plane.locked():
             return False
         async with self._control_plane:
@@ -97,10 +99,17 @@ class Faults:
                 relay.cut()
                 moved_on = {"metadata": {"labels": {"moved-on": str(random.randrange(10**9))}}}
                 await self._world.ask("PATCH", "/api/v1/namespaces/default", moved_on)
-            await plane.stop_api_server()
-            await plane.start_api_server()
+            await until(self._replace_api_server, _RESTART_SECONDS)
             relay.refusing = False
         return True
+
+    async def _replace_api_server(self) -> bool:
+        """On a starved machine it gives up by itself, and a kubelet would start it again."""
+        await self._world.plane.stop_api_server()
+        with suppress(LocalClusterError):
+            await self._world.plane.start_api_server()
+            return True
+        return False
 
     async def _restart_etcd(self, random: Random) -> bool:
         if self._control_plane.locked():

@@ -18,7 +18,6 @@ from trial.flows import Flow, Json
 from trial.relay import Relay
 from trial.sinks import Sinks
 
-SYSTEM = "cloud-run-events"
 NAMESPACES = "alone", "paired"
 RESYNC_SECONDS = 6
 LEASE_SECONDS = 10
