@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 import msgspec
 from loguru import logger
 
-from benchmarks.processes import Measured, measured
+from benchmarks.processes import Measured, command_for, measured
 from benchmarks.report import Failed
 from headwater.dataplane.route import Route
 from headwater.local.process import free_port
@@ -52,8 +51,7 @@ def alone(
 async def routed(routes: Iterable[Route], env: Mapping[str, str]) -> AsyncIterator[Measured]:
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(msgspec.json.encode(list(routes)))
-        # -P, as a module here may have the name of one in the standard library.
-        command = [sys.executable, "-P", Path(__file__).with_name("routed.py"), file.name]
+        command = [*command_for(Path(__file__).with_name("routed.py")), file.name]
         async with measured(command, {"METRICS_PORT": "0", **env}) as adapter:
             yield adapter
 
@@ -81,8 +79,7 @@ async def in_cluster(
             await cluster.kubectl("create", "-f-", input=as_list(manifests))
             await _all_ready(cluster, sources)
             (pod,) = cluster.pods("default", name="headwater-adapter")
-            with pod.log.open("rb") as log:
-                yield Measured(pod.pid, log)
+            yield Measured(pod.pid, pod.log)
 
 
 async def _all_ready(cluster: Cluster, sources: int) -> None:

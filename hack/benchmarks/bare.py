@@ -24,6 +24,12 @@ _FEWEST_UNACKED = 32  # For each of many subscriptions. With more, the sink here
 _BATCH_MESSAGES = 100
 _BATCH_BYTES = 4_000_000
 _ACK_ID_BYTES = 170
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # Or it cancels calls while it is behind, and the peer exits at that.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+)
 _VARIETY = 5000  # Messages that differ, which is more than any cache in an adapter holds.
 
 
@@ -68,7 +74,7 @@ async def serving_methods(
 ) -> AsyncIterator[str]:
     """One of Pub/Sub's services. Yields its address."""
     handler = grpc.method_handlers_generic_handler(f"google.pubsub.v1.{service}", methods)
-    server = grpc.aio.server(handlers=[handler], options=[("grpc.max_receive_message_length", -1)])
+    server = grpc.aio.server(handlers=[handler], options=_OPTIONS)
     where = "127.0.0.1:0"
     port = server.add_secure_port(where, tls.grpc) if tls else server.add_insecure_port(where)
     await server.start()
@@ -98,11 +104,12 @@ class PubSub:
     ) -> None:
         self.acked = 0
         self.nacked = 0
+        self.opened: set[str] = set()
         self.served: set[str] = set()
         """The subscriptions that have had an ack."""
         self._size = len(payload()[0]) or 1
         self._most = max(_FEWEST_UNACKED, _MAX_UNACKED // subscriptions)
-        self._unopened, self._all_open = subscriptions, asyncio.Event()
+        self._expected, self._all_open = subscriptions, asyncio.Event()
         self._ids = itertools.count(10**15)
         self._out = Counter[str]()
         self._settled = defaultdict[str, asyncio.Event](asyncio.Event)
@@ -125,8 +132,8 @@ class PubSub:
             feeding.cancel()
 
     async def _feed(self, first: Any, context: Any) -> None:
-        self._unopened -= 1
-        if self._unopened <= 0:
+        self.opened.add(first.subscription)
+        if len(self.opened) == self._expected:
             self._all_open.set()
         await context.write(b"")  # Lets the adapter go on to its next route.
         await self._all_open.wait()

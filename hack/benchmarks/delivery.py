@@ -4,7 +4,7 @@ The peer is knative-gcp's receive_adapter. They take turns, and medians are repo
 
 By default the backlog is endless, and the figure is events delivered and acked per second of the
 adapter's own CPU time. With --rate it is the time from publishing to the sink, and with --idle the
-private memory of that many sources. --matrix runs every case that has a goal, in five minutes.
+private memory of that many sources. --matrix runs every case that has a goal, in ten minutes.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from benchmarks.report import Failed, Figures, in_turns
 from headwater.dataplane.tuning import tune_process
 from headwater.events.conversions import CONVERSIONS
 
-_BACKLOG = "--warm-up 1 --seconds 1"
+_BACKLOG = "--warm-up 1 --seconds 2"
 _SPEED = "events_per_cpu_s"
 # Each case's options, the figure that is compared, and the goal for its ratio to the peer's.
 _MATRIX = (
@@ -34,6 +34,7 @@ _MATRIX = (
             *(f"--conversion {name}" for name in CONVERSIONS if name != "pubsub"),
             "--tls --warm-up 3",
             "--sink-delay 0.05 --warm-up 2",
+            "--subscriptions 100 --warm-up 3",
             "--subscriptions 1000 --warm-up 3",
             "--cluster",
         )
@@ -52,7 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls", action="store_true", help="to the sink")
     add("--sink-delay", type=float, default=0, metavar="SECONDS", help="before each answer")
     add("--all-on", action="store_true", help="filters, ordering and retries; not the peer")
-    add("--subscriptions", type=int, default=1, metavar="COUNT", help="the peer still has one")
+    add("--subscriptions", type=int, default=1, metavar="COUNT", help="(%(default)s)")
+    add("--peers", type=int, default=100, metavar="COUNT", help="at most, with one of those each")
     add("--cluster", action="store_true", help="as a pod, with TLS and tokens; not the peer")
     add("--rate", type=int, help="events a second over all subscriptions, in place of a backlog")
     add("--hung", action="store_true", help="half of the sinks, with large messages; needs --rate")
@@ -81,7 +83,8 @@ async def _case(options: argparse.Namespace) -> dict[str, Figures]:
         raise Failed("--cluster runs one plain CloudPubSubSource, with a backlog")
     kind = delivery_idle if options.idle else delivery_steady if options.rate else delivery_backlog
     measure = partial(kind.measure, options=options)
-    return await in_turns(installed("headwater-adapter"), options.peer, options.rounds, measure)
+    ours = installed("headwater-adapter")
+    return await in_turns(options.rounds, measure, headwater=ours, peer=options.peer)
 
 
 async def _matrix(options: argparse.Namespace) -> dict[str, Figures]:

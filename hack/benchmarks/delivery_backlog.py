@@ -1,9 +1,10 @@
 """How fast an adapter works through an endless backlog."""
 
 import argparse
+import asyncio
 import tempfile
 import time
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,7 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
     ours = program != options.peer
     plain = partial(payloads.plain, options.size, options.attributes)
     payload = payloads.OF_SERVICES.get(options.conversion, plain)
-    wanted = options.subscriptions if ours else 1
+    wanted = options.subscriptions if ours else min(options.subscriptions, options.peers)
     pubsub = bare.PubSub(payload, wanted, ordered=ours and options.all_on)
     sink = bare.Sink(options.sink_delay)
     with tempfile.TemporaryDirectory() as folder:
@@ -35,20 +36,25 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
         async with (
             pubsub.serving(pubsub_tls) as address,
             sink.serving(tls if options.tls else None) as url,
+            AsyncExitStack() as stack,
         ):
             env = {"PUBSUB_ENDPOINT" if pubsub_tls else "PUBSUB_EMULATOR_HOST": address}
-            async with running(program, env | tls.env, url, options) as adapter:
+            pods: list[Measured] = []
+            for name in names(1 if ours else wanted):
+                own = env | tls.env | {"PUBSUB_SUBSCRIPTION_ID": name}
+                pods.append(await stack.enter_async_context(running(program, own, url, options)))
+                await pods[-1].until(lambda: len(pubsub.opened) >= len(pods), "its stream")
 
-                async def figures_after(seconds: float) -> tuple[float, float, int]:
-                    await adapter.watch(seconds)
-                    return time.monotonic(), adapter.cpu_s, pubsub.acked
+            async def figures_after(seconds: float) -> tuple[float, float, int]:
+                await asyncio.gather(*(pod.watch(seconds) for pod in pods))
+                return time.monotonic(), sum(pod.cpu_s for pod in pods), pubsub.acked
 
-                await adapter.until(lambda: len(pubsub.served) == wanted, "acks for each", 300)
-                # By then its connections are open, however long their handshakes have taken.
-                enough = min(_WARM_EVENTS, _WARM_BYTES // max(1, options.size))
-                await adapter.until(lambda: pubsub.acked >= enough, "it to warm up", 300)
-                before = await figures_after(options.warm_up)
-                after = await figures_after(options.seconds)
+            await pods[0].until(lambda: len(pubsub.served) == wanted, "acks for each", 300)
+            # By then its connections are open, however long their handshakes have taken.
+            enough = min(_WARM_EVENTS, _WARM_BYTES // max(1, options.size))
+            await pods[0].until(lambda: pubsub.acked >= enough, "it to warm up", 300)
+            before = await figures_after(options.warm_up)
+            after = await figures_after(options.seconds)
     wall, cpu, items = (end - start for start, end in zip(before, after, strict=True))
     # Only routes that compete for memory have a reason to give messages back.
     if not items or pubsub.acked > sink.received or (pubsub.nacked and wanted == 1):
@@ -56,10 +62,7 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
             f"{program} acked {pubsub.acked} messages ({items} while measured) and nacked "
             f"{pubsub.nacked}, and the sink received {sink.received}"
         )
-    return {
-        **throughput(items, wall, cpu),
-        "rss_mib": adapter.peak_rss_mib,
-    }
+    return {**throughput(items, wall, cpu), "rss_mib": sum(pod.peak_rss_mib for pod in pods)}
 
 
 def running(

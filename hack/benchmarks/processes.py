@@ -8,11 +8,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import psutil
 
 from benchmarks.report import Failed
+from headwater.local.process import Process, last_words
 
 
 def installed(binary: str) -> Path:
@@ -20,8 +20,13 @@ def installed(binary: str) -> Path:
     return Path(sys.executable).with_name(binary)
 
 
+def command_for(program: Path) -> list[str | Path]:
+    # -P, as a module here may have the name of one in the standard library.
+    return [sys.executable, "-P", program] if program.suffix == ".py" else [program]
+
+
 class Measured:
-    def __init__(self, pid: int, log: IO[bytes]) -> None:
+    def __init__(self, pid: int, log: Path) -> None:
         self._usage = psutil.Process(pid)
         self._log = log
         self.peak_rss_mib = 0.0
@@ -53,9 +58,7 @@ class Measured:
             if done():
                 return
             await asyncio.sleep(0.05)
-        self._log.seek(0)
-        log = self._log.read()[-2000:].decode(errors="replace")
-        raise Failed(f"gave up waiting for {what}. The program's log ends:\n{log}")
+        raise Failed(f"gave up waiting for {what}. {last_words(self._log)}")
 
 
 @asynccontextmanager
@@ -65,13 +68,9 @@ async def measured(
     """Run `command` with `env` added to ours, and kill it when the block ends."""
     inherited = dict(os.environ)
     inherited.pop("GRPC_ENABLE_FORK_SUPPORT", None)  # The program runs as it is shipped.
-    with tempfile.TemporaryFile("a+b") as log:
-        process = await asyncio.create_subprocess_exec(
-            *command, env={**inherited, **env}, stdout=log, stderr=log
-        )
+    with tempfile.NamedTemporaryFile() as file:
+        process = Process(command, env={**inherited, **env}, log=Path(file.name), cwd=Path.cwd())
         try:
-            yield Measured(process.pid, log)
+            yield Measured(process.pid, process.log)
         finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            await process.stop()

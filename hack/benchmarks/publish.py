@@ -27,7 +27,7 @@ from httptools import HttpResponseParser
 
 from benchmarks import bare
 from benchmarks.adapters import routed
-from benchmarks.processes import Measured, installed, measured
+from benchmarks.processes import Measured, command_for, installed, measured
 from benchmarks.report import Failed, Figures, in_turns, medians, throughput
 from headwater.dataplane.route import Route, Target
 from headwater.gcp import messages
@@ -48,6 +48,7 @@ _HEAD = (
     b"Content-Type: application/octet-stream\r\n%b\r\n"
 )
 _CHANNEL_DELIVERIES = 10_000
+_FLOOR = Path(__file__).with_name("floor.py")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--connections", type=int, default=200, help="(%(default)s)")
     add("--keys", type=int, default=0, help="values of partitionkey (none)")
     add("--pubsub-delay", type=float, default=0, metavar="SECONDS", help="before each answer")
+    add("--floor", action="store_true", help="also our server alone, which only answers 202")
     add("--subscribers", type=int, metavar="COUNT", help="of a Channel, with no peer")
     add("--warm-up", type=float, default=1, metavar="SECONDS", help="(%(default)s)")
     add("--seconds", type=float, default=3, help="measured in each round (%(default)s)")
@@ -65,8 +67,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(options: argparse.Namespace) -> dict[str, Figures]:
     if options.subscribers:
         return {"headwater": medians([await _channel(options) for _ in range(options.rounds)])}
-    ours = installed("headwater-publisher")
-    return await in_turns(ours, options.peer, options.rounds, lambda each: _round(each, options))
+    return await in_turns(
+        options.rounds,
+        lambda each: _round(each, options),
+        headwater=installed("headwater-publisher"),
+        peer=options.peer,
+        floor=_FLOOR if options.floor else None,
+    )
 
 
 async def _round(program: Path, options: argparse.Namespace) -> Figures:
@@ -85,7 +92,7 @@ async def _round(program: Path, options: argparse.Namespace) -> Figures:
             await publisher.watch(options.seconds / 3)
     wall, cpu, items = (end - start for start, end in zip(before, after, strict=True))
     accepted = len(crowd.latencies) + len(lone.latencies)
-    if not items or accepted != pubsub.stored:
+    if not items or (accepted != pubsub.stored and program != _FLOOR):
         raise Failed(f"{program} accepted {accepted} events, and published {pubsub.stored}")
     return {
         **throughput(items, wall, cpu),
@@ -158,7 +165,7 @@ async def _publisher(program: Path, pubsub: str) -> AsyncIterator[tuple[Measured
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     env = _ENV | {"PORT": str(port), "PUBSUB_EMULATOR_HOST": pubsub}
-    async with measured([program], env) as publisher:
+    async with measured(command_for(program), env) as publisher:
         await publisher.until(listening, "the publisher to listen")
         yield publisher, port
 

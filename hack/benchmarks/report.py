@@ -28,10 +28,10 @@ def medians(rounds: Sequence[Figures]) -> Figures:
 
 
 async def in_turns(
-    ours: Path, peer: Path | None, rounds: int, measure: Callable[[Path], Awaitable[Figures]]
+    rounds: int, measure: Callable[[Path], Awaitable[Figures]], **given: Path | None
 ) -> dict[str, Figures]:
     """The medians of each, measured alternately so that both meet the same noise."""
-    programs = {"headwater": ours, **({"peer": peer} if peer else {})}
+    programs = {name: program for name, program in given.items() if program}
     taken: dict[str, list[Figures]] = {name: [] for name in programs}
     for _ in range(rounds):
         for name, program in programs.items():

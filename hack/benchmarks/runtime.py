@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks import isolation
 from benchmarks.controllers import Entry, Requests, free_leases, log_in, until_idle
-from benchmarks.processes import measured
+from benchmarks.processes import command_for, measured
 from benchmarks.report import Failed, Figures, in_turns
 from benchmarks.runtime_headwater import Widget, WidgetSpec, WidgetStatus
 from headwater.kube.client import Client, connect
@@ -53,7 +53,7 @@ async def run(options: argparse.Namespace) -> dict[str, Figures]:
     if kopf:
         await binaries.find("etcd")  # Nothing can be downloaded in the namespace.
         isolation.enter_loopback_namespace()
-    return await in_turns(_OURS, kopf, options.runs, partial(_measure, options))
+    return await in_turns(options.runs, partial(_measure, options), headwater=_OURS, peer=kopf)
 
 
 def _kopf() -> Path:
@@ -92,7 +92,7 @@ class _Progress:
 async def _measure(options: argparse.Namespace, program: Path) -> Figures:
     count, patience = options.count, 120 + options.count / 10
     command: Sequence[str | Path] = (
-        [sys.executable, "-P", program]
+        command_for(program)
         if program == _OURS
         else [program, "run", "--all-namespaces", "--standalone", "--quiet", _THEIRS]
     )

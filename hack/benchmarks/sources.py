@@ -93,6 +93,10 @@ class Subject:
     def cpu_s(self) -> float:
         return sum(psutil.Process(self.pid()).cpu_times()[:2])
 
+    def plane_cpu_s(self) -> float:
+        pids = (self.plane.processes[name].pid for name in ("kube-apiserver", "etcd"))
+        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+
     def peak_rss_mib(self) -> float:
         status = Path(f"/proc/{self.pid()}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -172,17 +176,19 @@ async def _measure(subject: Subject, options: argparse.Namespace) -> Figures:
         async with _running(Manager(cache, [])):
             await subject.quiet()
             cloud.calls.clear()
-            writes, cpu, began = subject.writes(), subject.cpu_s(), time.monotonic()
+            writes, cpu, plane_cpu = subject.writes(), subject.cpu_s(), subject.plane_cpu_s()
+            began = time.monotonic()
             unsent = ((key, spec_of(n) | subject.defaults) for n, key in enumerate(keys))
             await asyncio.gather(*(_create(kube, kind.api, unsent) for _ in range(16)))
             await subject.reaches(count, lambda: len(ready), "sources Ready")
-            wall = time.monotonic() - began
+            wall, plane_cpu = time.monotonic() - began, subject.plane_cpu_s() - plane_cpu
             await subject.quiet()
     figures = {
         "items": count,
         "wall_s": wall,
         "cpu_s": subject.cpu_s() - cpu,
         "rss_mib": subject.peak_rss_mib(),
+        "api_server_and_etcd_cpu_s": plane_cpu,
         "writes_each": (subject.writes() - writes) / count,
         "google_calls_each": (subject.calls("read") + subject.calls("write")) / count,
         "quota_refusals": cloud.calls.count(code=Code.RESOURCE_EXHAUSTED),
