@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from headwater.apis.names import SYSTEM_NAMESPACE
 from headwater.declarative import ApplySet, Manifest, Step
 from headwater.kube.client import Client
 from headwater.kube.kinds import ConfigMap
@@ -13,7 +14,7 @@ from headwater.kube.objects import Metadata
 
 CONFIG = Path(__file__).with_name("config")
 SPLIT, COMPACT = CONFIG, CONFIG / "compact"
-NAMESPACE = "cloud-run-events"
+NAMESPACE = SYSTEM_NAMESPACE
 
 _KUSTOMIZATION = "kustomization.yaml"
 _INERT = {"apiVersion", "kind", "resources", "configurations"}

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -69,9 +68,7 @@ class Site:
 
     def refusals(self):
         self._follow_audit_log()
-        # A pod goes together with its Role, so its last report of health may come too late.
-        late = re.compile(r"/configmaps/headwater-.*fieldManager=headwater-(adapter|publisher)$")
-        return {refusal for refusal in self._refusals if not late.search(refusal[-1])}
+        return self._refusals
 
     def leftovers(self):
         kinds = "crds,clusterroles,clusterrolebindings,validatingadmissionpolicies"

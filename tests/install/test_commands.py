@@ -19,7 +19,7 @@ from headwater.kube.errors import Forbidden
 from headwater.kube.kinds import ConfigMap, Deployment, Pod, Secret, ServiceAccount
 from headwater.kube.objects import Metadata
 from headwater.testing import eventually
-from tests.install import others
+from tests.install import others, succession
 from tests.install.site import MANUAL
 from tests.tenant import PROJECT
 
@@ -42,6 +42,7 @@ async def test_from_a_first_install_through_both_forms_to_removal(site, sink, tm
     await add_the_other_kinds_with_kustomize(site, sink, tmp_path)
     assert not site.refusals()
     await require_least_privilege(site)
+    await require_a_fit_successor(site)
     for change in (to_compact, back_to_split):
         await change(site)
         await site.shop.delete(await site.shop.ready(await site.shop.source("new")))
@@ -142,11 +143,22 @@ async def require_least_privilege(site):
         await site.system.create(Pod, "loose", spec={"containers": [{"name": "a", "image": "a"}]})
 
 
+async def require_a_fit_successor(site):
+    site.writes()
+    said = await site.headwater(*INSTALL, "--compact", code=1)
+    assert f"{ONE_KIND[0]} acts as events@shop" in said
+    assert "create serviceaccount controller -n cloud-run-events && kubectl annotate" in said
+    assert site.writes() == []
+    await succession.roles_of_the_service_account_itself(site)
+    await succession.roles_of_a_google_account(site)
+    await succession.variables_of_the_deployment(site)
+
+
 async def to_compact(site):
     """The old form goes only once the new one is ready."""
     split = await site.controllers()
     broken = await site.system.create(ConfigMap, "config-controller", data={"RESYNC_SECONDS": "x"})
-    said = await site.headwater(*INSTALL, "--compact", code=1)
+    said = await site.headwater(*INSTALL, "--compact", "--force", code=1)
     assert "keeps crashing" in said
     assert "RESYNC_SECONDS must be a number" in said
     assert await site.controllers() == split | {"controller": 0}
@@ -154,7 +166,11 @@ async def to_compact(site):
     site.kubectl("scale", "deployment/controller", "--replicas=1")
     await site.kube.delete(broken)
     assert "choose with --compact or --split" in await site.headwater(*INSTALL, code=1)
-    await site.headwater(*INSTALL, "--compact")
+    await site.kube.patch(
+        await site.system.find(ServiceAccount, ONE_KIND[0]),
+        {"metadata": {"annotations": dict.fromkeys(LINK)}},
+    )
+    assert "Google account is not known" in await site.headwater(*INSTALL, "--compact")
     assert await site.controllers() == {"controller": 1}
     ends = tuple(mark + name for name in split for mark in ":/")
     assert not [name for name in site.leftovers() if name.endswith(ends)]

@@ -56,6 +56,7 @@ _with_timeout = with_seconds("--timeout", 300, "How long to wait for pods.")
     help="In the split form, install only these kinds and what they need, beside those that are"
     " installed.  [default: as installed, or else all]",
 )
+@click.option("--force", is_flag=True, help="Change the form without checking the new one's roles.")
 @_with_dry_run
 @_with_timeout
 @with_context
@@ -63,6 +64,7 @@ def install(
     image: str,
     compact: bool | None,
     kinds: frozenset[str],
+    force: bool,
     dry_run: bool,
     timeout: int,
     context: str | None,
@@ -71,8 +73,8 @@ def install(
 
     Your config-* ConfigMaps are never changed. It can be interrupted and run again.
     """
-    wish = Wish(image, None if compact is None else "compact" if compact else "split", kinds)
-    place.run(None, context, lambda here: bring_about(here.kube, wish, dry_run, timeout))
+    wish = Wish(image, None if compact is None else "compact" if compact else "split", kinds, force)
+    place.run(None, context, lambda here: bring_about(here, wish, dry_run, timeout))
 
 
 @click.command()

@@ -42,12 +42,7 @@ async def check_installation(exam: Examination, objects: Sequence[Managed]) -> l
     with suppress(ApiError):
         exam.project = await default_project(exam.reader, exam.system)
         exam.pool = await _variable(exam.reader, exam.system, "CLUSTER_PROJECT_ID")
-    needs: defaultdict[str, set[Need]] = defaultdict(set)
-    for obj in objects:
-        # One that is refused makes the controller use none of its rights.
-        if (project := project_of(obj, exam.project)) and obj.ready.reason != NOT_PERMITTED:
-            for kind, need in needs_of(obj, project):
-                needs[kind].add(need)
+    needs = needs_by_kind(objects, exam.project)
     kinds = sorted({_EVERY_SOURCE_USES, *needs, *(obj.api.kind for obj in objects)})
     findings = [*await _leaders(exam, kinds), *await _settings(exam)]
     by_account: defaultdict[str, set[Need]] = defaultdict(set)
@@ -58,6 +53,22 @@ async def check_installation(exam: Examination, objects: Sequence[Managed]) -> l
     for email, its in by_account.items():
         findings += await permissions.holds_all(exam.cloud, "the controller", email, its)
     return list(dict.fromkeys(findings))
+
+
+def needs_by_kind(objects: Iterable[Managed], default: str) -> defaultdict[str, set[Need]]:
+    """What the controller of each kind must be allowed, to look after these objects."""
+    needs: defaultdict[str, set[Need]] = defaultdict(set)
+    for obj in objects:
+        # One that is refused makes the controller use none of its rights.
+        if (project := project_of(obj, default)) and obj.ready.reason != NOT_PERMITTED:
+            for kind, need in needs_of(obj, project):
+                needs[kind].add(need)
+    return needs
+
+
+def runs(deployment: Deployment, kind: str) -> bool:
+    programs = ("headwater-controller",), (f"headwater-{kind.lower()}-controller",)
+    return deployment.spec.template.spec.containers[0].command[:1] in programs
 
 
 async def default_project(reader: Reader, system: str) -> str:
@@ -77,12 +88,7 @@ async def _variable(reader: Reader, system: str, name: str) -> str:
 
 
 async def _deployment(reader: Reader, system: str, kind: str) -> Deployment | None:
-    programs = ("headwater-controller",), (f"headwater-{kind.lower()}-controller",)
-    found = [
-        deployment
-        for deployment in await reader.all(Deployment, system)
-        if deployment.spec.template.spec.containers[0].command[:1] in programs
-    ]
+    found = [each for each in await reader.all(Deployment, system) if runs(each, kind)]
     return max(found, key=lambda deployment: deployment.status.ready_replicas, default=None)
 
 
@@ -137,7 +143,7 @@ async def _account(exam: Examination, kind: str) -> tuple[str, list[Finding]]:
     except ApiError as error:
         return said, [unchecked(credentials.LINK, "the controller's", error)]
     if deployment:
-        who, findings = await exam.identify(_wearer(deployment))
+        who, findings = await exam.identify(wearer_of(deployment))
         email = who.email
         exam.project = exam.project or (account_project(email) if who.keyed else "")
     if said and email and said != email:
@@ -155,7 +161,7 @@ async def _account(exam: Examination, kind: str) -> tuple[str, list[Finding]]:
     return said or email, findings
 
 
-def _wearer(deployment: Deployment) -> Wearer:
+def wearer_of(deployment: Deployment) -> Wearer:
     pod = deployment.spec.template.spec
     account = Key(deployment.metadata.namespace, pod.service_account_name or "default")
     env = {each.name: each.value for each in pod.containers[0].env}

@@ -64,9 +64,7 @@ async def identify(place: Place, reader: Reader, wearer: Wearer) -> Identified:
     try:
         account = await reader.get(ServiceAccount, key) if key.name else None
         if key.name and not account:
-            create = place.command(
-                "kubectl", "create", "serviceaccount", key.name, "-n", key.namespace
-            )
+            create = create_account(place, key)
             return Identified(broken(LINK, f"ServiceAccount {key} does not exist", create))
         if wanted:
             secret = await reader.get(Secret, Key(key.namespace, wanted.name))
@@ -93,10 +91,16 @@ def put_key(place: Place, namespace: str, secret: SecretKey) -> str:
     return f"{create} | {apply}"
 
 
-def link_account(place: Place, account: Key) -> str:
+def create_account(place: Place, account: Key) -> str:
+    return place.command(
+        "kubectl", "create", "serviceaccount", account.name, "-n", account.namespace
+    )
+
+
+def link_account(place: Place, account: Key, email: str = "GOOGLE_ACCOUNT") -> str:
     return place.command(
         *("kubectl", "annotate", "-n", account.namespace, f"serviceaccount/{account.name}"),
-        *("--overwrite", f"{_ANNOTATION}=GOOGLE_ACCOUNT"),
+        *("--overwrite", f"{_ANNOTATION}={email}"),
     )
 
 

@@ -18,10 +18,10 @@ from headwater.gcp.iam import account_name
 from headwater.gcp.pubsub import topic_name
 from headwater.kube.objects import Resource
 from headwater.reconciler.access import topic_namespace
-from headwater.reconciler.cloudauditlogssource import AuditSink
-from headwater.reconciler.cloudschedulersource import SchedulerJob
-from headwater.reconciler.cloudstoragesource import BucketNotification
 from headwater.reconciler.cures import PUBSUB_EDITOR
+lazy from headwater.reconciler.cloudauditlogssource import AuditSink
+lazy from headwater.reconciler.cloudschedulersource import SchedulerJob
+lazy from headwater.reconciler.cloudstoragesource import BucketNotification
 
 _UPKEEP = "create get update delete"
 _POLICY = "getIamPolicy setIamPolicy"
@@ -77,6 +77,9 @@ def needs_of(obj: Resource, project: str) -> Iterator[tuple[str, Need]]:
         yield _TOPICS, need(PUBSUB_EDITOR, "pubsub.topics", _UPKEEP, project)
     if isinstance(obj, Source | Channel):
         yield from ((_PULLS, each) for each in _subscribing(obj, project))
+    if isinstance(obj, Source) and own != _PULLS and not getattr(obj.spec, "subscription", ""):
+        # Its finalizer removes a subscription that its part has left behind.
+        yield own, need(PUBSUB_EDITOR, "pubsub.subscriptions", "get delete", project)
     if isinstance(obj, PullSubscription | Topic) and (link := obj.status.mapped_account):
         role, home = "roles/iam.serviceAccountAdmin", account_project(link.email)
         yield own, need(role, "iam.serviceAccounts", _POLICY, home, account_name(link.email))

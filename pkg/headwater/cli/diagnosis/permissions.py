@@ -67,7 +67,7 @@ async def holds(cloud: Google, who: str, email: str, need: Need, cure: str = "")
         if lacking := [p for p, ruling in rulings.items() if ruling is Ruling.NOT_GRANTED]:
             return broken(LINK, f"{who} lacks {_listed(lacking)} on {_shown(scope)}", cure)
         doubt = "it turns on a condition, or on a policy or group that you may not see"
-    if roles := await _bound(cloud, member(email), need.permissions, scopes):
+    if roles := await bound(cloud, member(email), need.permissions, scopes):
         return ok(LINK, f"{who} is bound to {roles}, for {wanted} (deny policies were not seen)")
     what = f"that {who} has {wanted} on {_shown(need.resource)}, as no binding was seen"
     return unchecked(LINK, what, doubt, cure)
@@ -104,7 +104,7 @@ async def _ruling(cloud: Google, email: str, permission: str, resource: str) -> 
         raise
 
 
-async def _bound(cloud: Google, to: str, permissions: Iterable[str], scopes: list[str]) -> str:
+async def bound(cloud: Google, to: str, permissions: Iterable[str], scopes: list[str]) -> str:
     """The roles that give a member all these permissions with no condition, if some are seen."""
     missing, roles = set(permissions), []
     for scope in scopes:

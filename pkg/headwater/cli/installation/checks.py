@@ -18,7 +18,8 @@ from headwater.kube.kinds import ConfigMap, Deployment
 from headwater.kube.objects import Key
 
 _OLDEST_KUBERNETES = 1, 30
-_MIGRATION = Key(shipped.NAMESPACE, "headwater-migration")
+RECORD = Key(shipped.NAMESPACE, "headwater-migration")
+"""The ConfigMap that a migration keeps."""
 
 
 async def kubernetes_version(kube: Client) -> tuple[int, ...]:
@@ -36,7 +37,7 @@ async def require_recent_kubernetes(kube: Client) -> None:
 async def require_ours(kube: Client, present: list[Live]) -> None:
     """`present` is whatever the cluster has under the names of Headwater's objects."""
     with suppress(NotFound):
-        if "finished" not in (await kube.get(ConfigMap, _MIGRATION)).data:
+        if "finished" not in (await kube.get(ConfigMap, RECORD)).data:
             raise click.ClickException(
                 "a migration from knative-gcp has begun. Finish it: headwater migrate --image REF"
             )

@@ -9,10 +9,11 @@ from headwater import shipped
 from headwater.cli.installation import checks, forms
 from headwater.cli.installation.applying import apply, existing, prune, remove, wait_ready
 from headwater.cli.installation.forms import FORMS, Form
+from headwater.cli.place import Place
 from headwater.declarative import Manifest, Ref
 from headwater.declarative.live import Live, ref_of
-from headwater.kube.client import Client
 from headwater.kube.kinds import Deployment
+lazy from headwater.cli.installation.succession import require_fit
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,11 @@ class Wish:
     image: str
     form: Form | None
     kinds: frozenset[str]
+    force: bool
 
 
-async def bring_about(kube: Client, wish: Wish, dry_run: bool, timeout: int) -> None:
+async def bring_about(place: Place, wish: Wish, dry_run: bool, timeout: int) -> None:
+    kube = place.kube
     await checks.require_recent_kubernetes(kube)
     whole = {form: forms.manifests(form, forms.kinds(), wish.image) for form in FORMS}
     known = {Ref.of(manifest): manifest for each in whole.values() for manifest in each}
@@ -44,6 +47,9 @@ async def bring_about(kube: Client, wish: Wish, dry_run: bool, timeout: int) -> 
         for ref, obj in present.items()
         if ref not in wanted and checks.may_delete(obj, known[ref])
     ]
+
+    if not wish.force and (old := _deployments([obj.manifest() for obj in replaced])):
+        await require_fit(place, old, _deployments(manifests))
 
     await apply(kube, manifests, click.echo, dry_run)
     if not dry_run:
@@ -75,6 +81,10 @@ def _form(wish: Wish, running: list[Form]) -> Form:
 
 def _controllers(manifests: list[Manifest]) -> set[Ref]:
     return {Ref.of(each) for each in shipped.of_kind(manifests, "Deployment")}
+
+
+def _deployments(manifests: list[Manifest]) -> list[Deployment]:
+    return [Deployment.from_manifest(each) for each in shipped.of_kind(manifests, "Deployment")]
 
 
 def _with_live_replicas(manifest: Manifest, present: Mapping[Ref, Live]) -> Manifest:

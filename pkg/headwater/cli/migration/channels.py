@@ -20,7 +20,7 @@ from headwater.apis.channel import Channel, Subscriber
 from headwater.apis.delivery import Destination
 from headwater.apis.pubsub import Draining, PullSubscription, PullSubscriptionSpec
 from headwater.apis.topic import Topic, TopicSpec
-from headwater.cli.migration.record import RECORD
+from headwater.cli.installation.checks import RECORD
 from headwater.cli.migration.survey import Survey, ref
 from headwater.cli.migration.work import Task, Work
 from headwater.gcp import messages

@@ -7,10 +7,8 @@ from typing import Any, Self
 
 from headwater.apis.channel import Channel, ChannelSpec, Subscriber
 from headwater.kube.kinds import Deployment
-from headwater.kube.objects import Key, Metadata, Resource
-from headwater.shipped import NAMESPACE
+from headwater.kube.objects import Metadata, Resource
 
-RECORD = Key(NAMESPACE, "headwater-migration")
 _PLACEMENT = "nodeSelector", "affinity", "tolerations", "priorityClassName", "imagePullSecrets"
 
 

@@ -8,7 +8,8 @@ from functools import partial
 
 from headwater.apis.channel import Channel
 from headwater.apis.common import CloudResource
-from headwater.cli.migration.record import RECORD, Record, outline, short_id
+from headwater.cli.installation.checks import RECORD
+from headwater.cli.migration.record import Record, outline, short_id
 from headwater.cli.migration.survey import Survey
 from headwater.cli.migration.work import Task, Work
 from headwater.gcp.credentials import Credentials

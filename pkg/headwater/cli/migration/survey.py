@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from headwater.apis import names
 from headwater.apis.common import CloudResource, Source
 from headwater.apis.definitions import KINDS
+from headwater.cli.installation.checks import RECORD
 from headwater.cli.migration import upstream
-from headwater.cli.migration.record import RECORD, Record
+from headwater.cli.migration.record import Record
 from headwater.kube.client import Client, Listing
 from headwater.kube.errors import NotFound
 from headwater.kube.kinds import ConfigMap, Deployment
