@@ -25,6 +25,7 @@ from headwater.cli.root import headwater
 _ROOT = Path(__file__).resolve().parents[2]
 _EVENTS = "events.cloud.google.com/v1"
 _SOURCES = "cloudpubsubsources,cloudstoragesources,cloudschedulersources,cloudauditlogssources"
+_SINK = {"apiVersion": "v1", "kind": "Service", "name": "display"}
 _PACKAGE = "config/compact --allow=config"
 _STALL_SECONDS = 90
 
@@ -126,7 +127,7 @@ def _populate(watch: Stopwatch, count: int) -> None:
             url = "{STORAGE_EMULATOR_HOST}/storage/v1/b?project={GOOGLE_CLOUD_PROJECT}"
             body = json.dumps({"name": spec["bucket"]}).encode()
             urllib.request.urlopen(url.format_map(watch.env), body).close()
-        items.append(_manifest(kind, f"source-{n}", spec | {"sink": {"uri": "http://display"}}))
+        items.append(_manifest(kind, f"source-{n}", spec | {"sink": {"ref": _SINK}}))
     Path("sources.json").write_text(
         json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
     )

@@ -65,8 +65,8 @@ async def test_trees_show_where_events_stop(clinic, tenant, cloud, adapters, sho
 async def test_a_channel_shows_its_parts_in_the_system_namespace(
     clinic, tenant, controllers, capsys
 ):
-    async def subscribed():
-        await status(clinic.place, None, False, None, "cloud-run-events")
+    async def subscribed(name=None, everywhere=False):
+        await status(clinic.place, name, everywhere, None, "cloud-run-events")
         return re.search(r"(?s)Channel .*publisher.*✓ topic.*✓ subscription.*sink", shown())
 
     def shown():
@@ -76,6 +76,7 @@ async def test_a_channel_shows_its_parts_in_the_system_namespace(
     async with controllers.running():
         await tenant.create(Channel, "news", spec={"subscribers": subscribers})
         await eventually(subscribed)
+        await eventually(lambda: subscribed("news", everywhere=True))
 
 
 async def test_more_sources_cost_no_more_calls(tenant, shown, monkeypatch):

@@ -95,11 +95,11 @@ def _chain(head: Managed, family: Iterable[Managed]) -> Chain:
     return Chain(head, topic, tuple(part for part in family if isinstance(part, PullSubscription)))
 
 
-async def survey(kube: Client, namespace: str = "") -> Estate:
-    """One list of each kind, in a namespace or in all."""
+async def survey(kube: Client, namespace: str = "", name: str = "") -> Estate:
+    """One list of each kind, in a namespace or in all. A source's parts have its own `name`."""
     estate = Estate()
     kinds = cast(Iterable[type[Resource]], KINDS)
-    await asyncio.gather(*(estate.add(kube, kind, Scope(namespace)) for kind in kinds))
+    await asyncio.gather(*(estate.add(kube, kind, Scope(namespace, name=name)) for kind in kinds))
     return estate
 
 
@@ -110,12 +110,13 @@ async def chosen(
     namespace = "" if everywhere else place.namespace
     asked = split_kind(source) if source else None
     with progress("Listing"):
-        estate = await survey(place.kube, namespace)
+        estate = await survey(place.kube, namespace, asked[1] if asked else "")
     if len(estate.absent) == len(KINDS):
         raise place.not_installed()
     if estate.hidden and len(estate.hidden) + len(estate.absent) == len(KINDS):
         raise min(estate.hidden.values(), key=str)
-    if namespace not in ("", system) and any(isinstance(obj, Channel) for obj in estate.objects):
+    covers_system = namespace in ("", system) and not asked
+    if not covers_system and any(isinstance(obj, Channel) for obj in estate.objects):
         parts, scope = Estate(), Scope(system, {CHANNEL_LABEL: None})
         await asyncio.gather(*(parts.add(place.kube, k, scope) for k in (Topic, PullSubscription)))
         estate.objects += parts.objects

@@ -1,8 +1,8 @@
 """Google Cloud, as the person who runs the command may see it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import cached_property
 from typing import Any
 
 from grpc import StatusCode
@@ -11,30 +11,47 @@ from headwater.cli.diagnosis.once import Once
 from headwater.gcp.channel import Channel
 from headwater.gcp.credentials import Credentials
 from headwater.gcp.errors import GoogleError
-from headwater.gcp.iam import Policies, account_policies
+from headwater.gcp.iam import account_policies
 from headwater.gcp.inventory import Inventory
-from headwater.gcp.logging import Sinks
 from headwater.gcp.pubsub import PubSub
-from headwater.gcp.rights import Rights
-from headwater.gcp.scheduler import Jobs
-from headwater.gcp.storage import Notification, Storage
+lazy from headwater.gcp.logging import Sinks
+lazy from headwater.gcp.rights import Rights
+lazy from headwater.gcp.scheduler import Jobs
+lazy from headwater.gcp.storage import Notification, Storage
 
 _HOPELESS = StatusCode.UNAUTHENTICATED, StatusCode.DEADLINE_EXCEEDED
 
 
-@dataclass
 class Google:
-    pubsub: PubSub
-    storage: Storage
-    jobs: Jobs
-    sinks: Sinks
-    accounts: Policies
-    rights: Rights
-    in_bulk: bool = False
-    """Whether a listing costs less than a read of each resource."""
-    troubleshooter_refusal: GoogleError | None = None
-    _once: Once = field(default_factory=Once)
-    _failure: GoogleError | None = None
+    """A client whose library takes long to import is made when it is first used."""
+
+    def __init__(self, closers: AsyncExitStack) -> None:
+        self._closers, self._credentials = closers, Credentials()
+        self.pubsub = PubSub(closers.push_async_exit(Channel("pubsub", self._credentials)))
+        self.accounts = account_policies(closers.push_async_exit(Channel("iam", self._credentials)))
+        self.in_bulk = False
+        """Whether a listing costs less than a read of each resource."""
+        self.troubleshooter_refusal: GoogleError | None = None
+        self._once = Once()
+        self._failure: GoogleError | None = None
+
+    @cached_property
+    def rights(self) -> Rights:
+        return self._closers.enter_context(closing(Rights(self._credentials)))
+
+    @cached_property
+    def storage(self) -> Storage:
+        return self._closers.enter_context(closing(Storage(self._credentials)))
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        self._closers.push_async_exit((jobs := Jobs(self._credentials)).api)
+        return jobs
+
+    @cached_property
+    def sinks(self) -> Sinks:
+        self._closers.push_async_exit((sinks := Sinks(self._credentials)).api)
+        return sinks
 
     async def ask[T](self, question: Callable[..., Awaitable[T]], *arguments: Hashable) -> T:
         """Each is put once, and none after a failure that every one would have to wait for."""
@@ -68,13 +85,5 @@ class Google:
 
 @asynccontextmanager
 async def google() -> AsyncIterator[Google]:
-    credentials = Credentials()
-    jobs, sinks = Jobs(credentials), Sinks(credentials)
-    with closing(Storage(credentials)) as storage, closing(Rights(credentials)) as rights:
-        async with (
-            Channel("pubsub", credentials) as pubsub,
-            Channel("iam", credentials) as iam,
-            jobs.api,
-            sinks.api,
-        ):
-            yield Google(PubSub(pubsub), storage, jobs, sinks, account_policies(iam), rights)
+    async with AsyncExitStack() as closers:
+        yield Google(closers)

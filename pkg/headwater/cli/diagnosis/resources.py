@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable
 
-from google.cloud.scheduler_v1 import Job
 from grpc import StatusCode
+lazy from google.cloud.scheduler_v1 import Job
 
 from headwater.apis.common import CloudResource, located
 from headwater.apis.names import BUILD_TOPIC
@@ -20,11 +20,11 @@ from headwater.cli.diagnosis.findings import Finding, broken, ok, unchecked
 from headwater.cli.diagnosis.needs import need
 from headwater.gcp.errors import GoogleError
 from headwater.gcp.pubsub import DELETED_TOPIC, subscription_name, topic_name
-from headwater.gcp.storage import agent_of
-from headwater.reconciler.cloudauditlogssource import audit_filter
 from headwater.reconciler.cures import command, create_topic, project_grant
 from headwater.reconciler.producer import PUBLISHER_ROLE
 from headwater.reconciler.subscriptions import MISMATCH
+lazy from headwater.gcp.storage import agent_of
+lazy from headwater.reconciler.cloudauditlogssource import audit_filter
 
 
 async def check_producer(exam: Examination, source: CloudResource, topic: str) -> list[Finding]:
