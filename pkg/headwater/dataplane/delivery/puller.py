@@ -9,6 +9,7 @@ from typing import Protocol
 from grpc import StatusCode
 from loguru import logger
 
+from headwater.dataplane import diagnosis
 from headwater.dataplane.delivery.commons import Commons
 from headwater.dataplane.delivery.metrics import Tally
 from headwater.dataplane.route import Health, State
@@ -184,25 +185,4 @@ class Puller:
         return True
 
     def _diagnose(self, error: GoogleError) -> Health:
-        """Pub/Sub's own words are in the log. They vary, and each change of health is a write."""
-        name = self._subscription
-        match error.code:
-            case StatusCode.UNAUTHENTICATED:
-                reason = "CredentialsUnavailable"
-                message = f"No usable Google credentials: {error.message}"
-            case StatusCode.PERMISSION_DENIED:
-                reason = "PermissionDenied"
-                message = f"Pulling from {name} needs the role roles/pubsub.subscriber"
-            case StatusCode.NOT_FOUND:
-                reason, message = "SubscriptionNotFound", f"{name} does not exist"
-            case StatusCode.FAILED_PRECONDITION:
-                reason = "SubscriptionDetached"
-                message = f"{name} is detached from its topic, or is not a pull subscription"
-            case StatusCode.RESOURCE_EXHAUSTED:
-                reason, message = "QuotaExceeded", f"A Pub/Sub quota stops pulls from {name}"
-            case _ if error.transient:
-                reason = "PubSubUnreachable"
-                message = f"Pub/Sub is not answering at {self._subscriber.target}"
-            case _:
-                reason, message = "PullRefused", f"Pulling from {name} gives {error.code.name}"
-        return Health(State.FAILING, reason, message, self._subscriber.principal)
+        return diagnosis.of_pulling(error, self._subscription, self._subscriber)

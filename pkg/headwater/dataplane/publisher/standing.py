@@ -11,6 +11,7 @@ from collections.abc import Callable
 from grpc import StatusCode
 from loguru import logger
 
+from headwater.dataplane import diagnosis
 from headwater.dataplane.publisher.limits import Limits
 from headwater.dataplane.route import Health, State
 from headwater.gcp.errors import GoogleError
@@ -42,13 +43,12 @@ class Standing:
 
     def publish_failed(self, error: GoogleError) -> Health:
         """What that failure means, whether or not health shows it yet."""
-        diagnosis = self._diagnose(error)
         if not self._doubt.is_set():
             logger.warning("Cannot publish", topic=self._topic, error=str(error))
             self._relapses = min(self._relapses + 1, _MOST_DOUBLINGS)
         self._publish_failed_at = _now()
         self._failed(error)
-        return diagnosis
+        return self._diagnose(error)
 
     async def watch(self) -> None:
         probes = 0
@@ -101,22 +101,7 @@ class Standing:
         self._on_change()
 
     def _diagnose(self, error: GoogleError) -> Health:
-        match error.code:
-            case StatusCode.UNAUTHENTICATED:
-                reason = "CredentialsUnavailable"
-                message = f"No usable Google credentials: {error.message}"
-            case StatusCode.PERMISSION_DENIED:
-                reason = "PermissionDenied"
-                message = f"Publishing to {self._topic} needs the role roles/pubsub.publisher"
-            case StatusCode.NOT_FOUND:
-                reason, message = "TopicNotFound", f"{self._topic} does not exist"
-            case StatusCode.UNAVAILABLE | StatusCode.DEADLINE_EXCEEDED:
-                reason = "PubSubUnreachable"
-                message = f"Pub/Sub is not answering at {self._client.target}"
-            case _:
-                reason = "PubSubUnreachable"
-                message = f"Publishing to {self._topic} gives {error.code.name}"
-        return Health(State.FAILING, reason, message, self._client.principal)
+        return diagnosis.of_publishing(error, self._topic, self._client)
 
 
 def _now() -> float:
