@@ -76,14 +76,13 @@ class Tally:
 
     def count(self, event_type: str, source: str, outcome: int | str) -> None:
         """`outcome` is the sink's status, or one of a few words for why there was none."""
-        try:
-            self.events[event_type, source, outcome] += 1
-        except KeyError:
+        series = (event_type, source, outcome)
+        if series not in self.events:
             kind = (event_type[:_MAX_LABEL], without_build_id(source)[:_MAX_LABEL])
             if len(self._kinds) < MAX_KINDS:
                 self._kinds.add(kind)
             series = (*(kind if kind in self._kinds else _OTHER), outcome)
-            self.events[series] = self.events.get(series, 0) + 1
+        self.events[series] = self.events.get(series, 0) + 1
 
     def leave_out(self, attributes: int) -> None:
         self.attributes_left_out += attributes
