@@ -155,6 +155,13 @@ class Resource(Struct, frozen=True, kw_only=True):
     def with_metadata(self, **changes: Any) -> Self:
         return replace(self, metadata=replace(self.metadata, **changes))
 
+    def with_finalizer(self, name: str, held: bool = True) -> Self:
+        """With it or without it. None can be added once a deletion has begun."""
+        if held == (name in self.metadata.finalizers) or (held and self.deleting):
+            return self
+        others = tuple(other for other in self.metadata.finalizers if other != name)
+        return self.with_metadata(finalizers=(*others, name) if held else others)
+
     def manifest(self) -> dict[str, Any]:
         """The object as JSON data."""
         fields = msgspec.json.decode(msgspec.json.encode(self))

@@ -165,9 +165,8 @@ class Lifecycle[M: Managed]:
         with suppress(NotFound):  # deleted under us, and the watch is about to say so
             if obj.deleting:
                 return await self._finalize(obj)
-            if self._cleanup and self._finalizer not in (finalizers := obj.metadata.finalizers):
-                held = obj.with_metadata(finalizers=(*finalizers, self._finalizer))
-                obj = await self._client.update(obj, held)
+            if self._cleanup and self._finalizer not in obj.metadata.finalizers:
+                obj = await self._client.update(obj, obj.with_finalizer(self._finalizer))
             report = Report(obj)
             await self._guarded(self._steps.reconcile(obj, report), report)
             return await self._conclude(obj, report, held_since)
@@ -184,8 +183,7 @@ class Lifecycle[M: Managed]:
         # Others may have removed their finalizers meanwhile, so start from the newest list.
         latest = self._objects.get(obj.key)
         if latest and latest.metadata.uid == obj.metadata.uid:
-            others = tuple(name for name in latest.metadata.finalizers if name != self._finalizer)
-            await self._client.update(latest, latest.with_metadata(finalizers=others))
+            await self._client.update(latest, latest.with_finalizer(self._finalizer, held=False))
         return None
 
     async def _guarded(self, work: Awaitable[bool | None], report: Report[M]) -> bool | None:

@@ -10,7 +10,6 @@ from headwater.hierarchy.apis import AnchorStatus, SubnamespaceAnchor
 from headwater.hierarchy.forest import Ripple
 from headwater.hierarchy.mirror import Definition, Mirror
 from headwater.hierarchy.node import node_of
-from headwater.hierarchy.reconcilers.finalizers import holding
 from headwater.kube.errors import Conflict, Forbidden, Invalid, NotFound
 from headwater.kube.kinds import Namespace
 from headwater.kube.objects import Key, Metadata
@@ -60,7 +59,7 @@ class Anchors:
         wanted = replace(anchor, status=AnchorStatus(state))
         # The finalizer comes first, so that no namespace outlives its anchor unnoticed.
         await self._client.update(
-            anchor, holding(wanted, names.ANCHOR_FINALIZER, state != "Forbidden")
+            anchor, wanted.with_finalizer(names.ANCHOR_FINALIZER, state != "Forbidden")
         )
         if state == "Missing":
             await self._create(anchor)
@@ -104,4 +103,4 @@ class Anchors:
             await self._release(anchor)
 
     async def _release(self, anchor: SubnamespaceAnchor) -> None:
-        await self._client.update(anchor, holding(anchor, names.ANCHOR_FINALIZER, False))
+        await self._client.update(anchor, anchor.with_finalizer(names.ANCHOR_FINALIZER, False))

@@ -9,7 +9,6 @@ from headwater.hierarchy.apis import HierarchyConfiguration, HierarchyStatus, Su
 from headwater.hierarchy.conditions import Trouble, conditions
 from headwater.hierarchy.forest import Ripple, Standing
 from headwater.hierarchy.mirror import HIERARCHY_CRD, Definition, Mirror
-from headwater.hierarchy.reconcilers.finalizers import holding
 from headwater.kube.errors import NotFound
 from headwater.kube.kinds import Namespace
 from headwater.kube.objects import Key, Metadata, Resource
@@ -95,7 +94,9 @@ class Namespaces:
         held = bool(self._forest.anchors(node.name)) and (
             node.is_terminating or not config.deleting
         )
-        return holding(replace(config, spec=spec, status=status), names.HAS_SUBNAMESPACE, held)
+        return replace(config, spec=spec, status=status).with_finalizer(
+            names.HAS_SUBNAMESPACE, held
+        )
 
     async def _leave(self, namespace: Namespace, config: HierarchyConfiguration | None) -> None:
         labels = {k: v for k, v in namespace.metadata.labels.items() if k != names.INCLUDED}
@@ -104,5 +105,5 @@ class Namespaces:
             await self._release(config, replace(config.status, children=()))
 
     async def _release(self, config: HierarchyConfiguration, status: HierarchyStatus) -> None:
-        released = holding(replace(config, status=status), names.HAS_SUBNAMESPACE, False)
+        released = replace(config, status=status).with_finalizer(names.HAS_SUBNAMESPACE, False)
         await self._client.update(config, released)
