@@ -6,7 +6,6 @@ from typing import Any
 
 import yaml
 
-from headwater.apis.names import SYSTEM_NAMESPACE
 from headwater.declarative import ApplySet, Manifest, Step
 from headwater.kube.client import Client
 from headwater.kube.kinds import ConfigMap
@@ -14,7 +13,7 @@ from headwater.kube.objects import Metadata
 
 CONFIG = Path(__file__).with_name("config")
 SPLIT, COMPACT = CONFIG, CONFIG / "compact"
-NAMESPACE = SYSTEM_NAMESPACE
+NAMESPACE = "cloud-run-events"
 
 _KUSTOMIZATION = "kustomization.yaml"
 _INERT = {"apiVersion", "kind", "resources", "configurations"}
