@@ -12,9 +12,10 @@ from headwater.declarative.manifests import CRD, Manifest, Ref, defined_by, dig,
 from headwater.declarative.outcome import Action, Step
 from headwater.declarative.pruning import CREATE_ONLY, IGNORE, PRUNE
 from headwater.declarative.secrets import redacted, secret_values
-from headwater.declarative.survey import PART_OF, Survey, each
+from headwater.declarative.survey import PART_OF, Survey
 from headwater.kube.errors import ApiError, NotFound
 from headwater.kube.objects import Api
+from headwater.runtime.concurrently import each
 
 ESTABLISH_SECONDS = 60
 _FIRST = {CRD: 0, "Namespace": 1}

@@ -24,10 +24,11 @@ from headwater.declarative.outcome import Outcome, Step
 from headwater.declarative.parent import Contents, Parent, set_id
 from headwater.declarative.parsing import problem_with
 from headwater.declarative.pruning import CREATE_ONLY, Prune, Staying, can_own, why_kept
-from headwater.declarative.survey import PART_OF, Survey, each
+from headwater.declarative.survey import PART_OF, Survey
 from headwater.kube.client import Client
 from headwater.kube.errors import ApiError, Conflict, NotFound
 from headwater.kube.objects import Api, Resource
+from headwater.runtime.concurrently import each
 
 _EVERYTHING = Prune()
 _ATTEMPTS = 5

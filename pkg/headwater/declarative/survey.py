@@ -1,35 +1,15 @@
 """What the cluster serves and holds, as far as an ApplySet needs to know."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Collection
 
 from headwater.declarative.live import Live
 from headwater.kube.client import Client
 from headwater.kube.errors import NotFound
 from headwater.kube.objects import Api, Key, Scope, group_of
+from headwater.runtime.concurrently import each
 
 PART_OF = "applyset.kubernetes.io/part-of"
-WIDTH = 16
 _WORTH_A_LIST = 8
-
-
-async def each[T, U](work: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
-    """The results in order, of `WIDTH` calls at a time. The first failure ends the others."""
-    waiting = list(enumerate(items))[::-1]
-    results: dict[int, U] = {}
-
-    async def worker() -> None:
-        while waiting:
-            number, item = waiting.pop()
-            results[number] = await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(WIDTH, len(waiting))):
-                tasks.create_task(worker())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [results[number] for number in range(len(results))]
 
 
 class Survey:

@@ -1,6 +1,5 @@
 """`headwater doctor`: every link between a producer and its sink, checked where it is."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,8 +24,8 @@ from headwater.cli.progress import progress
 from headwater.gcp.pubsub import topic_name
 from headwater.kube.objects import Struct
 from headwater.reconciler.access import NOT_PERMITTED
+from headwater.runtime.concurrently import each
 
-_AT_ONCE = 16
 _BULK = 20
 
 
@@ -50,7 +49,7 @@ async def doctor(
     sections = await examine(place, source, all_namespaces, system)
     tally = Counter(finding.verdict for section in sections for finding in section.findings)
     if output:
-        emit({"items": sections, "summary": {each.value: tally[each] for each in Verdict}}, output)
+        emit({"items": sections, "summary": {v.value: tally[v] for v in Verdict}}, output)
     else:
         for section in sections:
             click.echo(_text(section, verbose or bool(source)))
@@ -65,7 +64,6 @@ async def doctor(
 
 async def examine(place: Place, source: str | None, everywhere: bool, system: str) -> list[Section]:
     chains, gaps = await chosen(place, source, everywhere, system)
-    turns = asyncio.Semaphore(_AT_ONCE)
     async with google() as cloud:
         cloud.in_bulk = len(chains) > _BULK
         exam = Examination(place, Reader(place.kube), cloud, system)
@@ -74,12 +72,11 @@ async def examine(place: Place, source: str | None, everywhere: bool, system: st
         with progress("Checking", len(chains)) as step:
 
             async def check(chain: Chain) -> Section:
-                async with turns:
-                    findings = list(dict.fromkeys(await _check(exam, chain)))
+                findings = list(dict.fromkeys(await _check(exam, chain)))
                 step()
                 return Section(chain.head.api.kind, *chain.head.key, findings)
 
-            sections = await asyncio.gather(*map(check, chains))
+            sections = await each(check, chains)
     shared += permissions.without_troubleshooter(cloud)
     shared += [unchecked("objects", "them all", gap) for gap in gaps]
     return [Section("Installation", "", system, shared), *sections]
@@ -139,7 +136,7 @@ def _ready(exam: Examination, chain: Chain) -> Finding:
         if _is_stale(exam, chain):
             return unchecked("status", "it", "it says Ready, but no controller keeps that true")
         refusals = head.status.subscribers if isinstance(head, Channel) else ()
-        if refused := next((each for each in refusals if each.ready == "False"), None):
+        if refused := next((one for one in refusals if one.ready == "False"), None):
             return broken("status", f"subscriber {refused.uid}: {refused.message}", exam.edit(head))
         return ok("status", "Ready")
     state = "being deleted" if head.deleting else "not Ready"
@@ -153,7 +150,7 @@ def _is_stale(exam: Examination, chain: Chain) -> bool:
 
 def _text(section: Section, whole: bool) -> str:
     title = f"{section.kind} {section.namespace and f'{section.namespace}/'}{section.name}"
-    shown = [each for each in section.findings if whole or each.verdict is not Verdict.OK]
+    shown = [one for one in section.findings if whole or one.verdict is not Verdict.OK]
     if not shown:
         return f"{title}: {Verdict.OK.sign} {counted(len(section.findings), 'check')} passed"
     return "\n".join([title, *(finding.text() for finding in shown)])

@@ -4,9 +4,9 @@ Policy Troubleshooter's word is final. Without it, a binding in the policy of th
 project shows a grant; but no binding there shows nothing, as a folder or a group may give one.
 """
 
-import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from grpc import StatusCode
 
@@ -17,9 +17,9 @@ from headwater.gcp.errors import GoogleError
 from headwater.gcp.rights import TROUBLESHOOTER, Ruling, full_name
 from headwater.kube.objects import Resource
 from headwater.reconciler.cures import command, grant, member
+from headwater.runtime.concurrently import each
 
 LINK = "permission"
-_AT_ONCE = 8
 
 
 async def controller_may(
@@ -31,13 +31,7 @@ async def controller_may(
 
 
 async def holds_all(cloud: Google, who: str, email: str, needs: Iterable[Need]) -> list[Finding]:
-    turns = asyncio.Semaphore(_AT_ONCE)
-
-    async def check(need: Need) -> Finding:
-        async with turns:
-            return await holds(cloud, who, email, need)
-
-    return list(dict.fromkeys(await asyncio.gather(*map(check, sorted(needs)))))
+    return list(dict.fromkeys(await each(partial(holds, cloud, who, email), sorted(needs))))
 
 
 async def holds(cloud: Google, who: str, email: str, need: Need, cure: str = "") -> Finding:
@@ -126,7 +120,7 @@ def _listed(permissions: Iterable[str]) -> str:
     """Those of one need differ only in their verbs."""
     first, *others = permissions
     subject, _, verb = first.rpartition(".")
-    verbs = ",".join([verb, *(each.rpartition(".")[2] for each in others)])
+    verbs = ",".join([verb, *(other.rpartition(".")[2] for other in others)])
     return f"{subject}.{{{verbs}}}" if others else first
 
 

@@ -18,10 +18,10 @@ from headwater.declarative import (
     ordered,
 )
 from headwater.declarative.live import Live, ref_of
-from headwater.declarative.survey import each
 from headwater.kube.client import Client
 from headwater.kube.errors import NotFound
 from headwater.kube.kinds import Deployment
+from headwater.runtime.concurrently import each
 
 type Report = Callable[[str], None]
 

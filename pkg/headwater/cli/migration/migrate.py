@@ -32,9 +32,9 @@ from headwater.cli.migration.work import Options, Step, Task, Work, say
 from headwater.cli.output import printable
 from headwater.cli.place import confirm
 from headwater.cli.progress import progress
-from headwater.declarative.survey import each
 from headwater.kube.client import Client
 from headwater.kube.errors import Conflict
+from headwater.runtime.concurrently import each
 
 STEPS: dict[str, Step] = {
     "Note what works now": recording.begin,
