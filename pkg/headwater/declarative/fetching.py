@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-import aiohttp
 from loguru import logger
+lazy import aiohttp
 
 from headwater.declarative.git import Commit
 from headwater.declarative.locations import Location, Roots
@@ -23,7 +23,6 @@ from headwater.declarative.parsing import MAX_BYTES, MAX_OBJECTS, check_size, co
 FRESH_SECONDS = 10
 _MAX_REDIRECTS = 5
 _MAX_CACHED = 256
-_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 
 
 class _Unavailable(PackageError):
@@ -96,7 +95,8 @@ class Fetcher:
     async def _download(self, location: Location, last: _Download | None) -> _Download:
         url, headers = str(location), {"If-None-Match": last.etag} if last and last.etag else {}
         try:
-            async with aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True) as session:
+            timeout = aiohttp.ClientTimeout(total=60, sock_connect=10)
+            async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
                 for _ in range(_MAX_REDIRECTS + 1):
                     asked = session.get(url, headers=headers, ssl=self._tls, allow_redirects=False)
                     async with asked as reply:

@@ -133,7 +133,9 @@ def _context_in(files: str, name: str | None) -> dict[str, Any]:
 def _kubeconfig_library() -> Any:
     """Its package imports a thousand models, for 40 MiB and half a second, unless made lazy."""
     mode, filter = sys.get_lazy_imports(), sys.get_lazy_imports_filter()
-    sys.set_lazy_imports_filter(lambda importer, *_: importer.startswith(f"{_LIBRARY}.client"))
+    sys.set_lazy_imports_filter(
+        lambda importer, *_: importer == _LIBRARY or importer.startswith(f"{_LIBRARY}.client")
+    )
     sys.set_lazy_imports("all")
     try:
         return importlib.import_module(f"{_LIBRARY}.config.kube_config")
