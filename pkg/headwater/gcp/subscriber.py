@@ -1,6 +1,7 @@
 """The subscriber's side of Pub/Sub: StreamingPull, acks and ack deadlines."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from headwater.gcp.errors import GoogleError
 _SERVICE = "/google.pubsub.v1.Subscriber/"
 _MAX_ACK_BYTES = 500_000  # Pub/Sub's 512 KiB, less room for the rest of the request.
 _FIELD_BYTES = 4  # A tag and a length.
+_PINGED_TOGETHER = 20  # Waking up costs more than a ping, and many at once would delay events.
 _FIRST_PING = 0.1  # A ping that meets a refusal on its way can mask the refusal's status.
 
 
@@ -51,6 +53,7 @@ class Subscriber:
         self._streams = Channel("pubsub", credentials)
         self._calls = Channel("pubsub", credentials)  # Acks never queue behind messages.
         self._patience = patience
+        self._opened = itertools.count()
 
     @property
     def principal(self) -> str | None:
@@ -65,7 +68,7 @@ class Subscriber:
         self, subscription: str, client_id: str, lease: int, window: Window
     ) -> AsyncIterator[Pull]:
         """One stream, on which each message comes with `lease` seconds to be acked in."""
-        finished = asyncio.Event()
+        finished, group = asyncio.Event(), next(self._opened) // _PINGED_TOGETHER
 
         async def requests() -> AsyncIterator[Any]:
             yield messages.StreamingPullRequest(
@@ -79,7 +82,7 @@ class Subscriber:
             pause = _FIRST_PING
             while not await _set_within(finished, pause):
                 yield messages.StreamingPullRequest()
-                pause = self._patience.ping
+                pause = _until_turn(group, self._patience.ping)
 
         async with self._streams.stream(
             _SERVICE + "StreamingPull",
@@ -213,6 +216,12 @@ def _message(received: Any) -> Message:
         raw.ordering_key,
         received.delivery_attempt,
     )
+
+
+def _until_turn(group: int, period: float) -> float:
+    """Steps of the golden ratio spread any number of groups evenly over the period."""
+    wait = (group * 0.618 * period - asyncio.get_running_loop().time()) % period
+    return wait if wait > period / 100 else period  # A timer may fire a little early.
 
 
 async def _set_within(event: asyncio.Event, seconds: float) -> bool:
