@@ -71,7 +71,7 @@ class Fleets[F: Member]:
         self.pods = base.cache.informer(Pod, self.upkeep.scope).index(fleet_keys)
         self.outcomes: dict[Key, dict[str, NotReady]] = {}
         """What kept Deployments from being right at each fleet's last pass, once it has had one."""
-        self._wake: Callable[[F], None] = lambda member: None
+        self._wake: Callable[[F, Priority], None] = lambda member, priority: None
         self._base = base
         self._settings = base.configs.watch("config-dataplane", DataplaneConfig.parse)
         self._observability = base.configs.watch("config-observability", Observability.parse)
@@ -112,7 +112,7 @@ class Fleets[F: Member]:
                 news |= {id for id in {*before, *after} if before.get(id) != after.get(id)}
         for member in (m for key in fleet_keys(change.latest) for m in self.members[key]):
             if health.member_id(member) in news:
-                self._wake(member)
+                self._wake(member, Priority.CHANGE)
 
     def _controller(self) -> Controller:
         builder = (
@@ -148,7 +148,9 @@ class Fleets[F: Member]:
         for member in self.members[key]:
             was, now = (before or {}).get(member.served_by), problems.get(member.served_by)
             if before is None or str(was) != str(now):
-                self._wake(member)
+                # After a restart this is every member, and a new source must not wait for them.
+                routine = not now and member.ready.status == "True"
+                self._wake(member, Priority.RESYNC if routine else Priority.CHANGE)
             if now and before is not None and not was and member.ready.status == "True":
                 # A pod that runs already keeps it Ready, until that pod has to be replaced.
                 self._base.recorder.warning(member, "UpkeepFailed", str(now))
