@@ -56,7 +56,9 @@ class Site:
             is_command = (user, request.get("userAgent")) == ("admin", "headwater")
             if is_command and verb not in ("get", "list") and "dryRun" not in uri:
                 self._writes.append(uri)
-            refused = request.get("responseStatus", {}).get("code") == 403
+            answer = request.get("responseStatus", {})
+            # The API server's check of owner references may take 30 s to learn of a new CRD.
+            refused = answer.get("code") == 403 and "RESTMapping" not in answer.get("message", "")
             if refused and user.startswith("system:serviceaccount:"):
                 self._refusals.add((user, verb, uri))
 
