@@ -12,7 +12,7 @@ from headwater.kube import AlreadyExists, Conflict, Forbidden, Key, Metadata, Sc
 from headwater.kube.config import from_kubeconfig
 from headwater.kube.kinds import ConfigMap
 from headwater.runtime import Builder, Cache, Election, Manager, Timing, channel
-from headwater.runtime.election import Lease
+from headwater.runtime.election import Lease, LeaseSpec
 from headwater.runtime.process import Misconfigured
 from headwater.telemetry.exporter import render
 from headwater.testing import eventually
@@ -342,6 +342,35 @@ async def test_real_replicas_share_the_keys_and_hand_over(control_plane, kube, n
         "widgets.configs.00-of-02": "",
         "widgets.configs.01-of-02": "",
     }
+
+
+async def test_a_new_leader_whose_watch_was_silent_sees_what_the_last_one_did(
+    kube, namespace, api_relay
+):
+    gone = await kube.create(ConfigMap(metadata=Metadata("gone", namespace)))
+    held = LeaseSpec("another", 60)
+    lease = await kube.create(Lease(metadata=Metadata("test.00-of-01", namespace), spec=held))
+    found = {}
+
+    async def reconcile(key):
+        found.setdefault(key.name, await cache.get(ConfigMap, key))
+
+    async with connect("standby", api_relay.login) as client:
+        cache = Cache(client, namespaces=[namespace])
+        election = Election(kube, "test", namespace, Timing(60, 50, 0.05))
+        manager = Manager(cache, [Builder(cache).for_(ConfigMap).build(reconcile)], election)
+        running = asyncio.create_task(manager.run(stop := asyncio.Event()))
+        await manager.ready.wait()
+        await kube.create(ConfigMap(metadata=Metadata("seen", namespace)))
+        await eventually(lambda: cache.informer(ConfigMap).get(Key(namespace, "seen")))
+
+        api_relay.silence()
+        await kube.delete(gone)
+        await kube.replace(Lease(metadata=lease.metadata))
+        await eventually(lambda: "seen" in found)
+        stop.set()
+        await running
+    assert found.get("gone") is None
 
 
 async def test_a_replica_that_may_not_use_leases_is_not_ready(kube, namespace):

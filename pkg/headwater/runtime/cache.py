@@ -126,6 +126,11 @@ class Cache(Collector):
             await waiting[0].synced.wait()
         self._in_use = True
 
+    async def refresh(self) -> None:
+        """Wait until those informers hold all that was written before now, by anyone."""
+        in_use = (e.informer for e in self._all() if e.for_good and e.informer.synced.is_set())
+        await asyncio.gather(*(informer.refresh() for informer in in_use))
+
     def unsynced(self) -> Sequence[Informer[Any]]:
         return [e.informer for e in self._all() if e.for_good and not e.informer.synced.is_set()]
 

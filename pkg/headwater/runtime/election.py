@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from loguru import logger
@@ -83,6 +84,9 @@ class Election:
         self.identity = f"{socket.gethostname()}_{self._token}"
         self.allowed = True
         """False while the API server refuses what the election needs."""
+        self.catch_up: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        """Awaited before work begins under a Lease that another had. A standby's watch may have
+        been silent, and it would then make again what the last leader has just cleaned up."""
         self._client = client
         self._name = name
         self._namespace = namespace
@@ -95,7 +99,9 @@ class Election:
         self._seen: dict[str, _Sighting] = {}
         self._renewed: dict[str, float] = {}
         self._complained = -math.inf
-        self._claimed = False
+        self._inherited: dict[str, asyncio.Future[None] | None] = {}  # With its catching up.
+        self._waited = False
+        self._hurry = asyncio.Event()
 
     def seat(self, lease: str = "") -> Seat:
         """Parts that share a seat lead together."""
@@ -107,10 +113,13 @@ class Election:
     async def run(self) -> None:
         try:
             while self._seats:
-                self._claimed = False
-                self.allowed = await self._tried(self._round())
-                await asyncio.sleep(0 if self._claimed else min(1, self._timing.retry / 2))
+                self._hurry.clear()
+                self.allowed, self._waited = await self._tried(self._round()), True
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurry.wait(), min(1, self._timing.retry / 2))
         finally:
+            for catching_up in filter(None, self._inherited.values()):
+                catching_up.cancel()
             await self._resign()
 
     def collect(self) -> Iterator[Metric]:
@@ -174,6 +183,9 @@ class Election:
         spec, since = self._seen.get(name, (LeaseSpec(), 0))
         return spec.holder_identity if _now() < since + spec.lease_duration_seconds else ""
 
+    def _last_holder(self, name: str) -> str:
+        return self._seen[name].spec.holder_identity if name in self._seen else ""
+
     def _members(self, seat: Seat, prefix: str = "") -> list[str]:
         return [name for name in self._leases if name.startswith(f"{seat.name}.member.{prefix}")]
 
@@ -190,15 +202,25 @@ class Election:
         ours = not present or present[bucket % len(present)] == self.identity
         holder = self._holder(name)
         if ours and holder in ("", self.identity) and not self._outranked(seat, bucket):
+            if self._waited and self._last_holder(name) != self.identity:
+                self._inherited[name] = None
             await self._renew(name)
-            if holder:
+            if not holder:  # Only a list made after the claim can show a rival with other buckets.
+                self._hurry.set()
+            elif self._has_caught_up(name):
                 seat.hold(bucket, self._renewed[name] + self._timing.renew_deadline)
-            else:  # Only a list made after the claim can show a rival with other buckets.
-                self._claimed = True
         elif seat.drop(bucket):
             await self._release(name)
         elif holder == self.identity:  # Work under it has yet to stop.
             await self._renew(name)
+
+    def _has_caught_up(self, name: str) -> bool:
+        if name not in self._inherited:
+            return True
+        if not (catching_up := self._inherited[name]):
+            catching_up = self._inherited[name] = asyncio.ensure_future(self.catch_up())
+            catching_up.add_done_callback(lambda _: self._hurry.set())
+        return catching_up.done()
 
     def _outranked(self, seat: Seat, bucket: int) -> bool:
         """Replicas with different numbers of buckets, as in a rollout, must never lead at once."""

@@ -11,7 +11,7 @@ from loguru import logger
 
 from headwater.kube import wire
 from headwater.kube.client import Client, WatchEvent
-from headwater.kube.errors import ApiError, Gone, NotFound, Unreachable
+from headwater.kube.errors import ApiError, Forbidden, Gone, NotFound, Unreachable
 from headwater.kube.objects import Key, Resource, Scope, Unstructured
 from headwater.kube.wire import Unreadable
 from headwater.runtime.backoff import Backoff
@@ -50,6 +50,8 @@ class Informer[R: Resource](Store[R]):
         self._transform = transform
         self._on_unreadable = on_unreadable
         self._heard = dict.fromkeys(namespaces or [""], time.monotonic())
+        self._unlisted: set[str] = set()
+        self._doubted, self._fresh = asyncio.Event(), asyncio.Event()
         self._log = logger.bind(resource=kind.api.resource)
 
     @property
@@ -86,10 +88,21 @@ class Informer[R: Resource](Store[R]):
         if self.error and not (self.synced.is_set() and self.served):
             raise self.error.with_traceback(None)
 
+    async def refresh(self) -> None:
+        """List again, as the watch may have fallen silent. Returns once that is done or refused."""
+        self._fresh.clear()
+        self._doubted.set()
+        await self._fresh.wait()
+
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for namespace in self._heard:
-                tasks.create_task(self._follow(namespace))
+        while True:
+            self._doubted.clear()
+            self._unlisted = set(self._heard)
+            async with asyncio.TaskGroup() as tasks:
+                following = [tasks.create_task(self._follow(each)) for each in self._heard]
+                await self._doubted.wait()
+                for task in following:
+                    task.cancel()
 
     def take_write(self, obj: Resource, reply: bytes | None) -> None:
         """Take a write of this process, which may have been made through another struct."""
@@ -121,6 +134,8 @@ class Informer[R: Resource](Store[R]):
                     level = "DEBUG" if isinstance(error, Gone | NotFound) else "WARNING"
                     self._log.log(level, "The watch broke; trying again", error=str(error))
                     self.tried.set()
+                    if isinstance(error, Forbidden):
+                        self._answered(namespace)
                 must_list = must_list or not isinstance(error, Unreachable)
             moved = self.reached.get(namespace, "") != version
             failures = 0 if moved or time.monotonic() - began > _BACKOFF.cap else failures + 1
@@ -154,6 +169,12 @@ class Informer[R: Resource](Store[R]):
         if self._heard.keys() <= self.reached.keys():
             self.synced.set()
             self.tried.set()
+        self._answered(namespace)
+
+    def _answered(self, namespace: str) -> None:
+        self._unlisted.discard(namespace)
+        if not self._unlisted and not self._doubted.is_set():
+            self._fresh.set()
 
     async def _watch(self, namespace: str, scope: Scope) -> None:
         seconds = round(self._watch_seconds * random.uniform(1, 1.5))

@@ -102,6 +102,7 @@ class Manager:
         await start(self.recorder, *(part for part, _ in self._staged(Stage.ALWAYS)))
         if election := self.election:
             self.readiness["election"] = lambda: election.allowed
+            election.catch_up = self.cache.refresh
             await start(election)
         await start(*led)
         self.ready.set()
