@@ -14,9 +14,9 @@ from headwater.kube.config import Login, default_login
 from headwater.kube.errors import NotFound, from_status
 from headwater.kube.objects import EVERYWHERE, Api, Key, Resource, Scope, Struct, version_path
 from headwater.kube.patch import merge_patch
-from headwater.kube.transport import RequestObserver, Transport
 from headwater.kube.unknown import edited, replaces_items
 from headwater.kube.wire import Unreadable
+lazy from headwater.kube.transport import RequestObserver, Transport  # Not all who import connect.
 
 PAGE_SIZE = 500
 _MERGE = "application/merge-patch+json"
