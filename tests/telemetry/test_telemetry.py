@@ -1,6 +1,8 @@
 import io
 import json
 import logging
+import socket
+import struct
 
 import aiohttp
 import pytest
@@ -100,3 +102,14 @@ async def test_the_port_serves_metrics_and_probes(monkeypatch):
         ready.append(True)
         assert (await http.get("/readyz")).status == 200
         assert (await http.get("/other")).status == 404
+
+
+async def test_a_scraper_that_gives_up_leaves_nothing_in_the_log(monkeypatch, capfd):
+    monkeypatch.setenv("METRICS_PORT", "0")
+    async with exporting(new_registry(), lambda: True) as port:
+        with socket.create_connection(("127.0.0.1", port)) as scraper:
+            scraper.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            scraper.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}/readyz") as answer:
+            assert answer.ok
+    assert capfd.readouterr().err == ""

@@ -89,6 +89,11 @@ async def exporting(
     class Handler(BaseHTTPRequestHandler):
         timeout = _TIMEOUT
 
+        def handle(self) -> None:
+            # Or a caller that gave up, or a stuck loop, would put a bare traceback in the JSON log.
+            with suppress(ConnectionError, TimeoutError):
+                super().handle()
+
         def do_GET(self) -> None:
             asked = asyncio.run_coroutine_threadsafe(answer(self.path.partition("?")[0]), loop)
             status, body = asked.result(_TIMEOUT)
