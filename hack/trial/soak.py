@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from statistics import median
+from statistics import quantiles
 
 import aiohttp
 import psutil
@@ -29,10 +29,13 @@ class Soak:
                 await asyncio.gather(asyncio.sleep(seconds / _SAMPLES), *pods)
 
     def trends(self) -> Iterator[tuple[str, bool]]:
-        """The medians of the second and the last quarter, and whether the figure stayed flat."""
+        """The lows of the second and the last quarter, and whether the figure stayed flat.
+
+        A leak lifts the lows. Medians follow the load, and the flows that happen to be there.
+        """
         for (pod, _, figure), samples in sorted(self._samples.items()):
             if (quarter := len(samples) // 4) >= _SAMPLES // 8:
-                early, late = median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+                early, late = _low(samples[quarter : 2 * quarter]), _low(samples[-quarter:])
                 flat = late <= 1.1 * early + _SLACK[figure]
                 yield f"{pod}: {early:.0f} to {late:.0f} {figure}", flat
 
@@ -48,3 +51,7 @@ class Soak:
                 "series": sum(not line.startswith("#") for line in page.splitlines()),
             }.items():
                 self._samples[str(pod.pod.key), process.pid, figure].append(value)
+
+
+def _low(samples: list[float]) -> float:
+    return quantiles(samples, n=10, method="inclusive")[0]
