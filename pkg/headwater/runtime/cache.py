@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from loguru import logger
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -126,10 +127,18 @@ class Cache(Collector):
             await waiting[0].synced.wait()
         self._in_use = True
 
-    async def refresh(self) -> None:
-        """Wait until those informers hold all that was written before now, by anyone."""
-        in_use = (e.informer for e in self._all() if e.for_good and e.informer.synced.is_set())
-        await asyncio.gather(*(informer.refresh() for informer in in_use))
+    async def refresh(self, seconds: float) -> None:
+        """Wait until it holds all that anyone wrote before now, but no longer than that."""
+
+        async def refresh(informer: Informer[Any]) -> None:
+            try:
+                await asyncio.wait_for(informer.refresh(), seconds)
+            except TimeoutError:  # One kind that cannot be listed must not stop the rest for ever.
+                resource, error = informer.kind.api.resource, str(informer.error or "no answer")
+                logger.error("Going on with what may be stale", resource=resource, error=error)
+
+        in_use = (entry.informer for entry in self._all() if entry.informer.synced.is_set())
+        await asyncio.gather(*map(refresh, in_use))
 
     def unsynced(self) -> Sequence[Informer[Any]]:
         return [e.informer for e in self._all() if e.for_good and not e.informer.synced.is_set()]

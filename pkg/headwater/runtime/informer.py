@@ -95,14 +95,17 @@ class Informer[R: Resource](Store[R]):
         await self._fresh.wait()
 
     async def run(self) -> None:
-        while True:
-            self._doubted.clear()
-            self._unlisted = set(self._heard)
-            async with asyncio.TaskGroup() as tasks:
-                following = [tasks.create_task(self._follow(each)) for each in self._heard]
-                await self._doubted.wait()
-                for task in following:
-                    task.cancel()
+        try:
+            while True:
+                self._doubted.clear()
+                self._unlisted = set(self._heard)
+                async with asyncio.TaskGroup() as tasks:
+                    following = [tasks.create_task(self._follow(each)) for each in self._heard]
+                    await self._doubted.wait()
+                    for task in following:
+                        task.cancel()
+        finally:
+            self._fresh.set()  # Its last loan may end while someone waits.
 
     def take_write(self, obj: Resource, reply: bytes | None) -> None:
         """Take a write of this process, which may have been made through another struct."""

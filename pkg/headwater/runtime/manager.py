@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 from loguru import logger
@@ -102,7 +103,7 @@ class Manager:
         await start(self.recorder, *(part for part, _ in self._staged(Stage.ALWAYS)))
         if election := self.election:
             self.readiness["election"] = lambda: election.allowed
-            election.catch_up = self.cache.refresh
+            election.catch_up = partial(self.cache.refresh, self.sync_seconds)
             await start(election)
         await start(*led)
         self.ready.set()
