@@ -6,7 +6,7 @@ dead-letter topic that has lost its last subscription still accepts what it is s
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from loguru import logger
@@ -45,14 +45,27 @@ class Lookout:
         self._quota = Quota(_CALLS_PER_MINUTE)
 
     async def run(self) -> None:
+        # Apart, as a round of many topics is slow, and dead letters are acked meanwhile.
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep(self._look_at_dead_letters, _has_dead_letter_topic))
+            tasks.create_task(self._keep(self._look_at_projects, _has_topic))
+
+    async def _keep(
+        self,
+        looking: Callable[[list[PullSubscription]], Awaitable[None]],
+        at: Callable[[PullSubscription], bool],
+    ) -> None:
         while True:
             await asyncio.sleep(self._seconds)
-            led = [ps for ps in self._pulls if not ps.deleting and self._impl.leads(ps.key)]
-            await self._look_at_dead_letters(filter(_has_dead_letter_topic, led))
-            projects = _grouped(filter(_has_topic, led), lambda ps: ps.status.project_id)
-            for project, pulls in projects.items():
-                with _excused():
-                    await self._look_at_topics(project, pulls)
+            leads = self._impl.leads
+            await looking(
+                [ps for ps in self._pulls if at(ps) and not ps.deleting and leads(ps.key)]
+            )
+
+    async def _look_at_projects(self, pulls: Iterable[PullSubscription]) -> None:
+        for project, own in _grouped(pulls, lambda ps: ps.status.project_id).items():
+            with _excused():
+                await self._look_at_topics(project, own)
 
     async def _look_at_dead_letters(self, pulls: Iterable[PullSubscription]) -> None:
         for uri, users in _grouped(pulls, lambda ps: ps.status.dead_letter_sink_uri).items():
