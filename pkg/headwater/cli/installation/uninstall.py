@@ -17,7 +17,7 @@ from headwater.kube.kinds import CustomResourceDefinition, Deployment, Namespace
 from headwater.kube.objects import Resource, Scope
 from headwater.runtime.election import Lease
 
-_CLEANUP_SECONDS = 15
+_CLEANUP_SECONDS = 40  # An adapter's rights go after its pod, which has 30 s to end.
 
 
 async def take_away(kube: Client, dry_run: bool, timeout: int) -> None:
