@@ -34,6 +34,10 @@ class Flow:
     """It has been Ready, and is not being deleted."""
     sabotaged: bool = False
     """The run deleted a cloud resource of its, and no event has got through since."""
+    unsubscribed: bool = False
+    """Likewise, where that was a subscription."""
+    awaited: set[int] = field(default_factory=set)
+    """Events that only a topic made again has kept, for the subscriptions that are to follow."""
 
     def __post_init__(self) -> None:
         self.accounts = {receiver: Account() for receiver in self.receivers}
@@ -86,17 +90,39 @@ class Flow:
         self.sent, before = self.sent + 1, self.backlog()
         self.produce(token(self.name, self.sent))
         self.sabotaged &= self.backlog() == before
-        if not self.sabotaged:
-            self.accounts["sink"].owed.add(self.sent)
+        self._owe(self.sent, whole=not self.sabotaged)
+
+    def _owe(self, number: int, whole: bool) -> None:
+        self.unsubscribed &= self.sabotaged
+        if not whole and not self.unsubscribed and self._is_kept(number):
+            self.awaited.add(number)
+        if whole or number in self.awaited:
+            for account in self.accounts.values():
+                account.owed.add(number)
+
+    def _is_kept(self, number: int) -> bool:
+        topics = [t for name, t in self.cloud.pubsub.topics.live.items() if self.name in name]
+        latest = [message for topic in topics for message in topic.history.messages()[-1:]]
+        return any(number in numbers_in(message.proto.data, self.name) for message in latest)
 
     def sabotage(self) -> Iterator[Callable[[], None]]:
         """The ways to delete one of its cloud resources from outside."""
         pubsub = self.cloud.pubsub
         yield from (partial(self._delete_subscription, name) for name in self.subscriptions())
         if self.producer:
-            yield from (partial(pubsub.delete_topic, t) for t in pubsub.topics if self.name in t)
+            yield from (partial(self._delete_topic, t) for t in pubsub.topics if self.name in t)
+
+    def _excuse_awaited(self) -> None:
+        for account in self.accounts.values():
+            account.owed -= self.awaited - account.received.keys()
+
+    def _delete_topic(self, name: str) -> None:
+        self._excuse_awaited()
+        self.cloud.pubsub.delete_topic(name)
 
     def _delete_subscription(self, name: str) -> None:
+        self.unsubscribed = True
+        self._excuse_awaited()
         for message in self.cloud.pubsub.messages(name):
             for account in self.accounts.values():
                 account.owed -= numbers_in(message.data, self.name)
@@ -232,9 +258,8 @@ class Channel(Flow):
                 accepted = response.status == 202
         except aiohttp.ClientError, TimeoutError:
             return
-        if accepted and whole and not self.sabotaged:
-            for account in self.accounts.values():
-                account.owed.add(number)
+        if accepted:
+            self._owe(number, whole and not self.sabotaged)
 
     def _subscribed(self) -> bool:
         pubsub = self.cloud.pubsub

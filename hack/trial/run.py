@@ -50,13 +50,15 @@ async def trial(options: argparse.Namespace, folder: Path) -> dict[str, object]:
     for trend, flat in trends.items():
         logger.info(trend)
         checker.problems += [] if flat else [f"it grows: {trend}"]
-    if options.soak and not trends:
-        checker.problems.append("no process lasted through the soak")
+    for program in ("controller", "adapter", "publisher") if options.soak else ():
+        if not any(program in trend for trend in trends):
+            checker.problems.append(f"no {program} lasted through the soak")
     accounts = [account for flow in world.flows.values() for account in flow.accounts.values()]
     return {
         "seed": options.seed,
         "published": sum(len(account.owed) for account in accounts),
         "lost": checker.lost,
+        "kept_by_topics": sum(len(flow.awaited) for flow in world.flows.values()),
         "duplicated": sum(account.duplicates for account in accounts),
         "leaked": len(checker.leaked),
         "faults": faults.struck.total(),
