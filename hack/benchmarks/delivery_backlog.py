@@ -55,6 +55,10 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
             await pods[0].until(lambda: pubsub.acked >= enough, "it to warm up", 300)
             before = await figures_after(options.warm_up)
             after = await figures_after(options.seconds)
+            memory = {
+                "rss_mib": sum(pod.peak_rss_mib for pod in pods),  # Shared pages count each time.
+                "private_mib": sum(pod.private_mib for pod in pods),
+            }
     wall, cpu, items = (end - start for start, end in zip(before, after, strict=True))
     # Only routes that compete for memory have a reason to give messages back.
     if not items or pubsub.acked > sink.received or (pubsub.nacked and wanted == 1):
@@ -62,7 +66,7 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
             f"{program} acked {pubsub.acked} messages ({items} while measured) and nacked "
             f"{pubsub.nacked}, and the sink received {sink.received}"
         )
-    return {**throughput(items, wall, cpu), "rss_mib": sum(pod.peak_rss_mib for pod in pods)}
+    return throughput(items, wall, cpu) | memory
 
 
 def running(

@@ -140,6 +140,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--count", type=int, default=300, help="sources (%(default)s)")
     add("--kind", choices=_KINDS, default="pubsub", help="(%(default)s; the peer has no other)")
     add("--namespaces", type=int, default=1, help="to spread them over (%(default)s)")
+    add("--hollow", action="store_true", help="adapters open no streams, to spare a small machine")
     add("--peer-crds", type=Path, default=crds, metavar="FOLDER", help="knative-gcp's CRDs")
 
 
@@ -234,7 +235,11 @@ async def _create(kube: Client, api: Api, specs: Iterator[tuple[Key, dict[str, o
 
 @asynccontextmanager
 async def _headwater(folder: Path, options: argparse.Namespace) -> AsyncIterator[Subject]:
-    async with Cluster(folder, audit=True) as cluster:
+    hollow = {
+        "programs": {"headwater-adapter": "benchmarks.hollow:main"},
+        "pod_env": {"PYTHONPATH": str(Path(__file__).parents[1])},
+    }
+    async with Cluster(folder, audit=True, **hollow if options.hollow else {}) as cluster:
         (pod,) = cluster.pods(_SYSTEM)
 
         async def restart() -> None:
