@@ -41,7 +41,7 @@ async def measure(program: Path, options: argparse.Namespace) -> Figures:
             env = {"PUBSUB_ENDPOINT" if pubsub_tls else "PUBSUB_EMULATOR_HOST": address}
             pods: list[Measured] = []
             for name in names(1 if ours else wanted):
-                own = env | tls.env | {"PUBSUB_SUBSCRIPTION_ID": name}
+                own = env | tls.env | ({} if ours else {"PUBSUB_SUBSCRIPTION_ID": name})
                 pods.append(await stack.enter_async_context(running(program, own, url, options)))
                 await pods[-1].until(lambda: len(pubsub.opened) >= len(pods), "its stream")
 
