@@ -34,8 +34,8 @@ _MATRIX = (
             *(f"--conversion {name}" for name in CONVERSIONS if name != "pubsub"),
             "--tls --warm-up 3",
             "--sink-delay 0.05 --warm-up 2",
-            "--subscriptions 100 --warm-up 3",
-            "--subscriptions 1000 --warm-up 3",
+            "--subscriptions 32 --warm-up 3",
+            "--subscriptions 1000 --warm-up 4",
             "--cluster",
         )
     ),
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sink-delay", type=float, default=0, metavar="SECONDS", help="before each answer")
     add("--all-on", action="store_true", help="filters, ordering and retries; not the peer")
     add("--subscriptions", type=int, default=1, metavar="COUNT", help="(%(default)s)")
-    add("--peers", type=int, default=100, metavar="COUNT", help="at most, with one of those each")
+    add("--peers", type=int, default=32, metavar="COUNT", help="at most, with one of those each")
     add("--cluster", action="store_true", help="as a pod, with TLS and tokens; not the peer")
     add("--rate", type=int, help="events a second over all subscriptions, in place of a backlog")
     add("--hung", action="store_true", help="half of the sinks, with large messages; needs --rate")
