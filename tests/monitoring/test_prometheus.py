@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 import uuid
 from contextlib import AsyncExitStack
 
@@ -96,7 +97,8 @@ class Scene:
         pubsub = self.cluster.cloud.pubsub
         pubsub.publish(f"{self.tenant.topic_name}-old", b"old")
         (message,) = pubsub.messages(f"projects/test-project/subscriptions/{subscription}")
-        message.publish_time.seconds -= 360
+        # By the adapter's clock, as other tests move the stand-in's on.
+        message.publish_time.seconds = int(time.time()) - 360
 
     async def send_steadily(self):
         async with aiohttp.ClientSession(proxy=self.cluster.env["HEADWATER_DEV_PROXY"]) as http:
