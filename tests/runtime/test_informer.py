@@ -55,6 +55,27 @@ async def test_a_silent_watch_is_noticed_and_nothing_is_missed(kube, namespace, 
         await eventually(lambda: log == ["+w1", "+w2", "-w1"])
 
 
+async def test_a_refresh_covers_borrowed_kinds_and_outlives_their_loans(
+    kube, namespace, relayed, api_relay
+):
+    cache, changes = Cache(relayed), []
+    loan = cache.borrow(ConfigMap, changes.append, Scope(namespace, MINE))
+    async with running(cache):
+        await kube.create(config(namespace, "heard"))
+        await eventually(lambda: changes)
+        await kube.create(config(namespace, "watched"))
+        await eventually(lambda: len(changes) == 2)
+        api_relay.silence()
+        missed = await kube.create(config(namespace, "missed"))
+        await cache.refresh(60)
+        assert loan.informer.get(missed.key)
+
+        refreshing = asyncio.create_task(loan.informer.refresh())
+        await asyncio.sleep(0)
+        loan.close()
+        await asyncio.wait_for(refreshing, 30)
+
+
 @pytest.mark.parametrize("in_stream", [True, False])
 async def test_an_expired_watch_lists_again_and_reports_what_changed(in_stream):
     def listing(version, **uids):
