@@ -25,15 +25,16 @@ _CALLS = "read", "write", "write", "data"
 
 
 class Faults:
-    def __init__(self, world: World, seed: int, kill: bool) -> None:
+    def __init__(self, world: World, seed: int, soak: bool) -> None:
         self.struck = Counter[str]()
         self._world = world
+        self._soak = soak
         self._random = Random(f"{seed} faults")
         self._control_plane, self._google = asyncio.Lock(), asyncio.Lock()
         programs = "adapter", "publisher", "controller"
         moods: tuple[Mood, ...] = "fails", "hangs", "resets", "forgets to answer"
         self._weighted: dict[str, tuple[float, Fault]] = {
-            **{f"{p} killed": (3 * kill, partial(self._kill, p)) for p in programs},
+            **{f"{p} killed": (0 if soak else 3, partial(self._kill, p)) for p in programs},
             **{f"{p} frozen": (3, partial(self._freeze, p)) for p in programs},
             **{f"sink {mood}": (5, partial(self._upset, mood)) for mood in moods},
             "API server restarted": (0.7, partial(self._restart_api_server, False)),
@@ -154,6 +155,8 @@ class Faults:
 
     async def _sabotage(self, random: Random) -> bool:
         ways = [(flow, delete) for flow in self._world.flowing for delete in flow.sabotage()]
+        if self._soak:  # Each lost topic leaves a subscription that is rightly pulled for a week.
+            ways = [(flow, delete) for flow, delete in ways if delete.func != flow.delete_topic]
         if ways:
             flow, delete = random.choice(ways)
             logger.debug("{} {}", delete.func.__name__, delete.args)

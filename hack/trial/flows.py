@@ -110,13 +110,13 @@ class Flow:
         pubsub = self.cloud.pubsub
         yield from (partial(self._delete_subscription, name) for name in self.subscriptions())
         if self.producer:
-            yield from (partial(self._delete_topic, t) for t in pubsub.topics if self.name in t)
+            yield from (partial(self.delete_topic, t) for t in pubsub.topics if self.name in t)
 
     def _excuse_awaited(self) -> None:
         for account in self.accounts.values():
             account.owed -= self.awaited - account.received.keys()
 
-    def _delete_topic(self, name: str) -> None:
+    def delete_topic(self, name: str) -> None:
         self._excuse_awaited()
         self.cloud.pubsub.delete_topic(name)
 

@@ -24,7 +24,7 @@ async def trial(options: argparse.Namespace, folder: Path) -> dict[str, object]:
     async with world.running(folder, programs):
         checker, soak = Checker(world, options.patience), Soak(world)
         users = Users(world, options.seed, move_adapters=not options.soak)
-        faults = Faults(world, options.seed, kill=not options.soak)
+        faults = Faults(world, options.seed, options.soak)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(users.run())
             await until(lambda: len(world.flowing) >= len(KINDS), _START_SECONDS)
